@@ -1,0 +1,28 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -I$(top_srcdir) $(VERBS_CFLAGS) $(UCX_CFLAGS) $(HWLOC_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) -fvisibility=hidden -pthread
+# Fused multiply-add would make a product's bits depend on the CPU that computed it.
+AM_CXXFLAGS = -std=c++20 $(WARNING_FLAGS) -fvisibility=hidden -ffp-contract=off -pthread
+
+EXTRA_DIST = LICENSE autogen.sh docs scripts
+CLEANFILES =
+noinst_HEADERS =
+noinst_LTLIBRARIES =
+bin_PROGRAMS =
+check_LTLIBRARIES =
+check_PROGRAMS =
+TESTS =
+
+# One library a layer. A program names the layers it needs, top first.
+include support/Makefile.inc
+include transport/Makefile.inc
+include qp-setup/Makefile.inc
+include chain/Makefile.inc
+include collectives/Makefile.inc
+include component/Makefile.inc
+include tools/Makefile.inc
+include bench/Makefile.inc
+if TESTS_ENABLED
+include test/Makefile.inc
+endif

@@ -1,0 +1,79 @@
+// The names that calls carry in messages, reports and parameters.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace qpchain {
+
+enum class Collective : std::uint8_t {
+    barrier,
+    bcast,
+    reduce,
+    allreduce,
+    gather,
+    gatherv,
+    scatter,
+    scatterv,
+    allgather,
+    allgatherv,
+    alltoall,
+    alltoallv,
+    alltoallw,
+    reduce_scatter,
+    reduce_scatter_block,
+    scan,
+    exscan,
+    neighbor_allgather,
+    neighbor_allgatherv,
+    neighbor_alltoall,
+    neighbor_alltoallv,
+    neighbor_alltoallw,
+};
+
+inline constexpr std::size_t collective_count = 22;
+
+inline constexpr std::array<std::string_view, collective_count> collective_names{
+    "barrier",
+    "bcast",
+    "reduce",
+    "allreduce",
+    "gather",
+    "gatherv",
+    "scatter",
+    "scatterv",
+    "allgather",
+    "allgatherv",
+    "alltoall",
+    "alltoallv",
+    "alltoallw",
+    "reduce_scatter",
+    "reduce_scatter_block",
+    "scan",
+    "exscan",
+    "neighbor_allgather",
+    "neighbor_allgatherv",
+    "neighbor_alltoall",
+    "neighbor_alltoallv",
+    "neighbor_alltoallw"};
+
+enum class Form : std::uint8_t { blocking, nonblocking, persistent };
+
+inline constexpr std::size_t form_count = 3;
+
+constexpr std::string_view name_of(Collective collective) {
+    return collective_names[static_cast<std::size_t>(collective)];
+}
+
+// allreduce, iallreduce or allreduce_init.
+inline std::string name_of(Collective collective, Form form) {
+    std::string name(form == Form::nonblocking ? "i" : "");
+    name += name_of(collective);
+    if (form == Form::persistent) name += "_init";
+    return name;
+}
+
+}  // namespace qpchain

@@ -1,0 +1,75 @@
+// Reduction kernels for MPI's predefined operations, on packed elements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace qpchain {
+
+enum class Operation : std::uint8_t {
+    none,
+    max,
+    min,
+    sum,
+    prod,
+    land,
+    band,
+    lor,
+    bor,
+    lxor,
+    bxor,
+    maxloc,
+    minloc,
+    user,
+};
+
+// MPI's name: "MPI_SUM".
+std::string_view name_of(Operation operation);
+
+// Booleans and Fortran logicals are unsigned integers of their size. A pair is a value and then
+// an index with no padding between or after them, as MPI packs it.
+enum class Element : std::uint8_t {
+    int8,
+    uint8,
+    int16,
+    uint16,
+    int32,
+    uint32,
+    int64,
+    uint64,
+    float32,
+    float64,
+    long_double,
+    float128,
+    complex_float32,
+    complex_float64,
+    complex_long_double,
+    complex_float128,
+    float32_int32,
+    float64_int32,
+    int64_int32,
+    int32_int32,
+    int16_int32,
+    long_double_int32,
+    float32_float32,
+    float64_float64,
+};
+
+std::size_t size_of(Element element);
+
+// out[i] = left[i] op right[i]. `out` is exactly one of the inputs or overlaps neither. Any
+// alignment will do. Integers wrap, and the bits do not depend on the instruction set.
+using Kernel = void (*)(void* out, const void* left, const void* right, std::size_t count);
+
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
+
+std::string_view name_of(InstructionSet instructions);
+// The widest that this CPU runs.
+InstructionSet best_instruction_set();
+
+// Null if the operation is not defined on the element.
+Kernel find_kernel(Operation operation, Element element,
+                   InstructionSet instructions = best_instruction_set());
+
+}  // namespace qpchain

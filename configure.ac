@@ -1,0 +1,38 @@
+AC_PREREQ([2.69])
+AC_INIT([qpchain], [0.1.0])
+AC_CONFIG_SRCDIR([chain/chain.hpp])
+AC_CONFIG_AUX_DIR([autotools])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([qpchain_config.h:config.h.in])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+dnl Everything is position-independent and compiled once, for the component and the tools alike.
+LT_INIT([disable-static pic-only])
+PKG_PROG_PKG_CONFIG
+
+QPCHAIN_CXX20
+QPCHAIN_OMPI
+QPCHAIN_VERBS
+QPCHAIN_UCX
+QPCHAIN_NEED_MODULE([HWLOC], [hwloc >= 2.0], [hwloc], [libhwloc-dev], [hwloc-devel])
+
+AC_ARG_ENABLE([tests],
+    [AS_HELP_STRING([--disable-tests], [build without the tests, which need CMocka])])
+AS_IF([test "x$enable_tests" != xno],
+    [QPCHAIN_NEED_MODULE([CMOCKA], [cmocka], [CMocka (or pass --disable-tests)],
+        [libcmocka-dev], [libcmocka-devel])])
+AM_CONDITIONAL([TESTS_ENABLED], [test "x$enable_tests" != xno])
+
+AC_ARG_ENABLE([werror],
+    [AS_HELP_STRING([--disable-werror], [do not treat compiler warnings as errors])])
+WARNING_FLAGS="-Wall -Wextra"
+AS_IF([test "x$enable_werror" != xno], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AC_SUBST([WARNING_FLAGS])
+
+QPCHAIN_REPORT_MISSING
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,8 @@
+noinst_LTLIBRARIES += libsupport.la
+libsupport_la_SOURCES = \
+    support/bytes.hpp \
+    support/error.hpp \
+    support/fifo.hpp \
+    support/file_descriptor.hpp \
+    support/parameter.cpp support/parameter.hpp \
+    support/text.cpp support/text.hpp

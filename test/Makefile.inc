@@ -1,0 +1,9 @@
+noinst_HEADERS += test/cmocka.hpp
+
+include test/unit/Makefile.inc
+include test/kernels/Makefile.inc
+include test/collectives/Makefile.inc
+include test/device-model/Makefile.inc
+include test/verbs/Makefile.inc
+include test/ucx/Makefile.inc
+include test/mpi/Makefile.inc

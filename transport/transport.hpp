@@ -1,0 +1,221 @@
+// What every transport presents: reliable, ordered queue pairs between two processes.
+//
+// Threads: the caller serialises all calls on a transport and on what it made, but successive
+// calls may come from different threads.
+// Errors: set-up throws Error, and leaves the transport usable. Posting and polling throw nothing
+// but std::bad_alloc; a broken queue pair says so through failure().
+// Lifetimes: a queue pair dies before its receive queue, and both, like regions, before their
+// transport.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/bytes.hpp"
+
+namespace qpchain {
+
+// A process, by its rank in the job.
+using PeerId = std::uint32_t;
+
+enum class ReceiveMode : std::uint8_t { per_peer, shared, xrc };
+
+// Both ends of a queue pair have the same attributes.
+struct QpAttributes {
+    std::string_view label;  // names the queue pair in messages; a static string
+    ReceiveMode mode = ReceiveMode::per_peer;
+    std::uint32_t send_depth = 0;     // posts in flight; with shared receives, a hard limit
+    std::uint32_t receive_depth = 0;  // the most receives that will be posted at once
+    std::uint32_t receive_low = 0;    // shared receives: the level at which to refill
+    std::uint32_t buffer_bytes = 0;   // of each receive; 0 for empty receives
+    std::uint32_t inline_bytes = 0;   // a hint: messages up to this size should take the least time
+    bool bulk = false;                // carries writes, or long messages where there are none
+};
+
+struct Capabilities {
+    // Receive modes other than per_peer. A transport without them is only asked for per_peer.
+    bool shared_receives = false;
+    // Bulk queue pairs take post_write, and register_memory can succeed.
+    bool remote_write = false;
+    // Arrivals show only after Transport::poll.
+    bool needs_polling = true;
+    // Every call goes into Open MPI, so the progress thread must keep away.
+    bool needs_host = false;
+    // Up to here, copying through receive buffers beats asking the receiver first.
+    std::uint32_t eager_bytes = 32 * KiB;
+};
+
+// Memory that a device may read or, if registered for it, a peer may write. It stays so for as
+// long as a reference is held.
+class MemoryRegion {
+public:
+    virtual ~MemoryRegion() = default;
+    // What a peer passes to post_write; at most max_remote_key_bytes.
+    virtual Bytes remote_key() const = 0;
+};
+
+using Region = std::shared_ptr<MemoryRegion>;
+
+enum class Access : std::uint8_t { local_read, remote_write };
+
+inline constexpr std::size_t max_remote_key_bytes = 160;
+inline constexpr std::size_t max_address_bytes = 160;
+
+// One message: `header` then `payload`, either of which may be empty. Both are copied before
+// post_send returns.
+struct Send {
+    Bytes header{};
+    Bytes payload{};
+    std::uint32_t immediate = 0;
+    // Sends with the same nonzero token have the same payload, so it may be staged just once.
+    std::uint64_t share_token = 0;
+};
+
+// A zero-copy write of any nonzero length. When all of it is in place, the peer gets an empty
+// arrival with `immediate`, which uses one receive.
+struct Write {
+    Bytes source{};
+    const MemoryRegion* region = nullptr;  // covers `source`
+    std::uint64_t remote_address = 0;
+    Bytes remote_key{};
+    std::uint32_t immediate = 0;
+};
+
+struct Arrival {
+    Bytes header{};   // the first `header_bytes` of the message, or all of a shorter one
+    Bytes payload{};  // the rest
+    std::uint32_t immediate = 0;
+};
+
+// Posts on a queue pair are numbered from 1, and retire in that order. A post has retired when
+// its source is reusable and it will reach the peer with no further call on this side, given a
+// doorbell.
+using Ticket = std::uint64_t;
+
+// Receive buffers, owned by the transport. It serves one queue pair in per_peer mode, and all
+// that were made with it otherwise.
+class ReceiveQueue {
+public:
+    virtual ~ReceiveQueue() = default;
+    // Posts `count` more receives. Buffers not yet popped plus those posted never exceed
+    // receive_depth.
+    virtual void post(std::uint32_t count) = 0;
+    // Shared modes: true, once, after the posted receives fell below receive_low.
+    virtual bool take_limit_event() { return false; }
+};
+
+class QueuePair {
+public:
+    virtual ~QueuePair() = default;
+
+    // For the peer's connect; at most max_address_bytes.
+    virtual Blob address() const = 0;
+    // Makes this end ready to receive and send. Nobody posts until both ends have connected.
+    virtual void connect(Bytes peer_address) = 0;
+
+    // False if there is no room now: nothing was posted, and the caller tries again after polling.
+    // In per_peer mode the caller knows that the peer has a receive posted. Header and payload
+    // together fit max_send_bytes(). Posts may be held back until ring_doorbell.
+    virtual bool post_send(const Send& send) = 0;
+    virtual bool post_write(const Write& /*write*/) { return false; }
+    // Hands all held posts to the device at once. Needed only while wants_doorbell().
+    virtual void ring_doorbell() {}
+
+    // Shows the oldest arrival, split after `header_bytes`, which is the size of the header it
+    // was sent with. The memory stays valid until pop; a payload is aligned to 8 bytes if the
+    // header's size is a multiple of 8.
+    virtual bool peek(Arrival& arrival, std::size_t header_bytes) = 0;
+    virtual void pop() = 0;
+
+    // Copies between this process and the peer's memory at once, with no registration and no help
+    // from the peer. Only where can_attach(); false if the copy failed.
+    virtual bool read_peer(std::span<std::byte> /*target*/, std::uint64_t /*address*/) {
+        return false;
+    }
+    virtual bool write_peer(Bytes /*source*/, std::uint64_t /*address*/) { return false; }
+
+    // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.
+    std::uint32_t max_send_bytes() const { return max_send_bytes_; }
+    bool can_attach() const { return can_attach_; }
+    bool wants_doorbell() const { return wants_doorbell_; }
+    // The latest post that the caller must see retire; a post that retires at once need not count.
+    Ticket posted() const { return posted_; }
+    Ticket retired() const { return retired_; }
+    // Empty while the queue pair works. Afterwards the cause, by its name in the transport's API.
+    const std::string& failure() const { return failure_; }
+
+protected:
+    // Plain members, because the fast path reads them.
+    Ticket posted_ = 0;
+    Ticket retired_ = 0;
+    std::uint32_t max_send_bytes_ = 0;
+    bool can_attach_ = false;
+    bool wants_doorbell_ = false;
+    std::string failure_;
+};
+
+struct TransportCounters {
+    std::uint64_t work_requests = 0;
+    std::uint64_t doorbells = 0;
+    std::uint64_t registrations = 0;
+    std::uint64_t registration_hits = 0;
+    std::uint64_t receive_memory_bytes = 0;  // held now
+};
+
+class Transport {
+public:
+    virtual ~Transport() = default;
+
+    virtual std::string_view name() const = 0;
+    // The device and mode in a few words, for messages and `qpchain info`.
+    virtual std::string describe() const = 0;
+
+    // What a peer needs to decide whether it can reach this process; any length.
+    virtual Blob identity() const = 0;
+    // Called once for a peer, before any queue pair to it is made. Throws an Error that says why
+    // if this transport cannot reach it.
+    virtual void add_peer(PeerId peer, Bytes identity) = 0;
+
+    virtual std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) = 0;
+    // Receives may be posted as soon as this returns. Once the queue pair is destroyed, nothing
+    // more is written through it and no source of its writes is read.
+    virtual std::unique_ptr<QueuePair> create_queue_pair(PeerId peer,
+                                                         const QpAttributes& attributes,
+                                                         ReceiveQueue& receives) = 0;
+
+    // Null if the memory cannot be registered; the caller then copies.
+    virtual Region register_memory(Bytes /*memory*/, Access /*access*/) { return nullptr; }
+
+    // Collects completions. Adds to `stirred` (repeats allowed) the peers whose queue pairs got
+    // an arrival or failed. True if anything happened.
+    virtual bool poll(std::vector<PeerId>& /*stirred*/) { return false; }
+
+    // For a thread about to sleep: asks that wake_descriptor() become readable at the next
+    // completion, and clears earlier wake-ups. False if there may be work already. Poll once more
+    // after arming.
+    virtual bool arm() { return true; }
+    // -1 if sleepers must use a timer.
+    virtual int wake_descriptor() const { return -1; }
+
+    // At finalize, after every rank has finished its collectives and while queue pairs still
+    // exist. From here on a peer that goes away is no failure.
+    virtual void quiesce() {}
+
+    const Capabilities& capabilities() const { return capabilities_; }
+    const TransportCounters& counters() const { return counters_; }
+
+protected:
+    Capabilities capabilities_;
+    TransportCounters counters_;
+};
+
+// Splits a message that lies in one piece, for QueuePair::peek.
+inline Arrival split_arrival(Bytes message, std::size_t header_bytes, std::uint32_t immediate) {
+    const std::size_t cut = message.size() < header_bytes ? message.size() : header_bytes;
+    return {message.first(cut), message.subspan(cut), immediate};
+}
+
+}  // namespace qpchain
