@@ -1,0 +1,12 @@
+#include "transport/ucx/ucx_transport.hpp"
+
+namespace qpchain {
+
+void declare_parameters(UcxOptions& options, Parameters& parameters) {
+    parameters.push_back(text_parameter(
+        "ucx_devices", options.devices,
+        "Network devices for the ucx transport, as in UCX_NET_DEVICES (mlx5_0:1,eth0); empty "
+        "leaves the choice to UCX"));
+}
+
+}  // namespace qpchain
