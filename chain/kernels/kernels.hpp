@@ -59,7 +59,12 @@ enum class Element : std::uint8_t {
 std::size_t size_of(Element element);
 
 // out[i] = left[i] op right[i]. `out` is exactly one of the inputs or overlaps neither. Any
-// alignment will do. Integers wrap, and the bits do not depend on the instruction set.
+// alignment will do. Integers wrap, and the bits do not depend on the instruction set, on
+// how a vector is split into calls, or on which operand is the left one. To that end:
+// - a result that is NaN is the standard quiet NaN, and the padding of a long double is zero;
+// - max and min give NaN if either operand is one, and put -0 below +0;
+// - maxloc and minloc prefer a NaN to any number, and among equal values the lower index;
+// - a complex product is (ac - bd, ad + bc), each step rounded.
 using Kernel = void (*)(void* out, const void* left, const void* right, std::size_t count);
 
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
@@ -68,7 +73,8 @@ std::string_view name_of(InstructionSet instructions);
 // The widest that this CPU runs.
 InstructionSet best_instruction_set();
 
-// Null if the operation is not defined on the element.
+// Null if the operation is not defined on the element, or the compiler lacks the element's type.
+// `instructions` must be no wider than best_instruction_set().
 Kernel find_kernel(Operation operation, Element element,
                    InstructionSet instructions = best_instruction_set());
 
