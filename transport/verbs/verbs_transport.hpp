@@ -1,0 +1,77 @@
+// Queue pairs on an RDMA device, through libibverbs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/error.hpp"
+#include "support/parameter.hpp"
+#include "transport/memory_watcher.hpp"
+#include "transport/transport.hpp"
+
+namespace qpchain {
+
+// The user asked for a device or mode that is not there. Moving on to another transport would
+// hide the mistake.
+class UnsupportedRequest : public Error {
+public:
+    using Error::Error;
+};
+
+enum class VerbsProtocol : std::uint8_t { rc, srd };
+enum class VerbsPosting : std::uint8_t { automatic, classic, extended, mlx5 };
+
+struct VerbsOptions {
+    std::string device;     // empty: choose one
+    std::uint8_t port = 0;  // 0: choose one
+    std::optional<std::uint8_t> gid_index;
+    VerbsProtocol protocol = VerbsProtocol::rc;
+    VerbsPosting posting = VerbsPosting::automatic;
+    std::uint32_t mtu = 0;   // 0: the port's
+    std::uint16_t pkey = 0;  // 0: the port's first
+    std::uint8_t service_level = 0;
+    std::uint8_t traffic_class = 0;
+    std::uint8_t timeout = 18;
+    std::uint8_t retry_count = 7;
+    std::uint8_t rnr_retry = 7;
+    std::uint8_t rnr_timer = 12;
+    std::uint32_t rnr_seconds = 3600;
+    std::uint32_t inline_bytes = 220;
+    std::uint64_t staging_bytes = 16 * MiB;
+    std::uint64_t cache_bytes = 1 * GiB;
+    bool fork_safe = true;
+
+    // No parameter: a folder that only this job's ranks on this node share, and that the launcher
+    // removes. They meet there to share an XRC domain. If empty, each process has its own.
+    std::string node_directory;
+};
+
+void declare_parameters(VerbsOptions& options, Parameters& parameters);
+
+// Throws an Error that says why, and prints nothing, if there is no usable device.
+std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, MemoryWatcher* watcher,
+                                                std::function<void(const std::string&)> warn);
+
+struct VerbsPort {
+    std::string device;
+    std::uint8_t number = 0;  // 0 if the device could not be opened
+    std::string state;        // "active", "down", ...
+    std::string link;         // "InfiniBand", "RoCE v2", ...
+    std::uint32_t mtu = 0;
+    std::uint32_t megabits = 0;  // a second
+    std::uint8_t gid_index = 0;
+    std::string gid;
+    bool usable = false;
+    bool chosen = false;
+    std::string reason;  // why it is chosen, passed over or unusable
+};
+
+// Every port of the machine, judged as open_verbs_transport would. Throws an Error if the devices
+// cannot be listed.
+std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options);
+
+}  // namespace qpchain
