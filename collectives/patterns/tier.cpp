@@ -1,0 +1,80 @@
+#include "collectives/patterns/tier.hpp"
+
+#include "support/bytes.hpp"
+
+namespace qpchain::patterns {
+namespace {
+
+// Readers of one shared copy. More would cost the writer more in notices and connections than a
+// second copy costs.
+constexpr Rank readers_in_domain = 32;
+constexpr Rank readers_across_domains = 8;
+// From here on a head's link is the limit, and no longer the number of hops.
+constexpr std::uint64_t binary_tree_bytes = 16 * KiB;
+
+Tier one_team(const Group& team, Rank head) {
+    return {knomial_tree(team, head, default_radix),
+            kary_tree(team, head, readers_in_domain),
+            {1, 0, [rank = team[head]](Rank) { return rank; }}};
+}
+
+}  // namespace
+
+Tier fold(const Group& group, Slots slots, Rank root) {
+    const Rank slot = slots.holding(group.me);
+    const Rank root_slot = slots.holding(root);
+    const Span team = slots[slot];
+    Tier tier = one_team(group.part(team), slot == root_slot ? root - team.first : 0);
+    tier.heads = {slots.parts, slot, [group, slots, root, root_slot](Rank index) {
+                      return group[index == root_slot ? root : slots.start(index)];
+                  }};
+    tier.root = root_slot;
+    return tier;
+}
+
+Tree tree_between_nodes(const Tier& nodes, std::uint64_t bytes) {
+    return bytes < binary_tree_bytes ? knomial_tree(nodes.heads, nodes.root, default_radix)
+                                     : kary_tree(nodes.heads, nodes.root, 2);
+}
+
+Group node_group(const Call& call) {
+    if (!call.topology) return everyone(call);
+    const Topology::Seat& seat = call.topology->seat(call.rank);
+    return group_of(call.topology->node(seat.node).ranks, seat.index_in_node);
+}
+
+Tier by_node(const Call& call, Rank root) {
+    if (!call.topology) return one_team(everyone(call), root);
+    const Topology& topology = *call.topology;
+    const Rank root_node = topology.seat(root).node;
+    const Topology::Seat& me = topology.seat(call.rank);
+    const Topology::Node& node = topology.node(me.node);
+    const Group heads{topology.node_count(), me.node, [&topology, root, root_node](Rank index) {
+                          return index == root_node ? root : topology.node(index).ranks.front();
+                      }};
+    const Rank head = heads[me.node];
+    const Topology::Seat& head_seat = topology.seat(head);
+
+    Tier tier;
+    if (call.commutative || node.domains_in_rank_order) {
+        const Group domain =
+            group_of(node.domains[static_cast<std::size_t>(me.domain)], me.index_in_domain);
+        const Group domain_heads{
+            static_cast<Rank>(node.domains.size()), me.domain, [&](Rank index) {
+                return index == head_seat.domain
+                           ? head
+                           : node.domains[static_cast<std::size_t>(index)].front();
+            }};
+        tier = one_team(domain, me.domain == head_seat.domain ? head_seat.index_in_domain : 0);
+        stack(tier.up, knomial_tree(domain_heads, head_seat.domain, default_radix));
+        stack(tier.down, kary_tree(domain_heads, head_seat.domain, readers_across_domains));
+    } else {
+        // Going by domain would break rank order. Only this node's ranks need to know.
+        tier = one_team(node_group(call), head_seat.index_in_node);
+    }
+    tier.heads = heads;
+    tier.root = root_node;
+    return tier;
+}
+
+}  // namespace qpchain::patterns
