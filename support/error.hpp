@@ -14,6 +14,13 @@ public:
     using std::runtime_error::runtime_error;
 };
 
+// The user asked for something that cannot be had. Carrying on without it would hide the mistake,
+// so this stops the job.
+class UnsupportedRequest : public Error {
+public:
+    using Error::Error;
+};
+
 inline Error system_failure(const std::string& what, int code = errno) {
     return Error(what + ": " + std::generic_category().message(code));
 }

@@ -42,8 +42,6 @@ struct Capabilities {
     bool remote_write = false;
     // Arrivals show only after Transport::poll.
     bool needs_polling = true;
-    // Every call goes into Open MPI, so the progress thread must keep away.
-    bool needs_host = false;
     // Up to here, copying through receive buffers beats asking the receiver first.
     std::uint32_t eager_bytes = 32 * KiB;
 };
