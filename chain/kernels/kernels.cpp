@@ -197,7 +197,7 @@ InstructionSet detect_instruction_set() {
 }  // namespace kernels
 
 std::string_view name_of(Operation operation) {
-    constexpr std::string_view names[] = {
+    static constexpr std::string_view names[] = {
         "MPI_OP_NULL", "MPI_MAX",    "MPI_MIN",    "MPI_SUM",         "MPI_PROD",
         "MPI_LAND",    "MPI_BAND",   "MPI_LOR",    "MPI_BOR",         "MPI_LXOR",
         "MPI_BXOR",    "MPI_MAXLOC", "MPI_MINLOC", "a user operation"};
@@ -207,7 +207,7 @@ std::string_view name_of(Operation operation) {
 }
 
 std::string_view name_of(InstructionSet instructions) {
-    constexpr std::string_view names[] = {"baseline", "avx2", "avx512"};
+    static constexpr std::string_view names[] = {"baseline", "avx2", "avx512"};
     return names[static_cast<std::size_t>(instructions)];
 }
 

@@ -155,7 +155,7 @@ template <Operation op, class Layout>
 void Kernels::reduce(void* out, const void* left, const void* right, std::size_t count) {
     using T = typename Layout::Lane;
     constexpr std::size_t size = sizeof(T) * Layout::lanes;
-    constexpr bool wide = register_bytes > baseline::register_bytes;
+    constexpr bool wide = !std::is_same_v<Kernels, baseline::Kernels>;
     constexpr Kernel narrow = baseline::Kernels::reduce<op, Layout>;
     auto* const to = static_cast<std::byte*>(out);
     const auto* const a = static_cast<const std::byte*>(left);
