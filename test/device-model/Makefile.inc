@@ -1,0 +1,20 @@
+# Link it before anything that brings in the real rdma-core libraries.
+check_LTLIBRARIES += libdevice_model.la
+libdevice_model_la_SOURCES = \
+    test/device-model/completion_queue.cpp \
+    test/device-model/device.cpp \
+    test/device-model/device_model.hpp \
+    test/device-model/efa.cpp \
+    test/device-model/events.cpp \
+    test/device-model/execution.cpp \
+    test/device-model/fabric.cpp \
+    test/device-model/memory.cpp \
+    test/device-model/mlx5.cpp \
+    test/device-model/mlx5_rings.cpp \
+    test/device-model/mlx5_rings.hpp \
+    test/device-model/objects.hpp \
+    test/device-model/posting.cpp \
+    test/device-model/queue_pair.cpp \
+    test/device-model/queue_pair_state.cpp \
+    test/device-model/receive_queue.cpp \
+    test/device-model/scheduler.cpp
