@@ -1,0 +1,24 @@
+# test/mpi/run starts this program under mpirun, against an installed qpchain.
+check_PROGRAMS += test/mpi/mpi_cases
+test_mpi_mpi_cases_SOURCES = \
+    test/mpi/buffer.cpp test/mpi/buffer.hpp \
+    test/mpi/calls.cpp test/mpi/calls.hpp \
+    test/mpi/cases_collectives.cpp \
+    test/mpi/cases_datatypes.cpp \
+    test/mpi/cases_diagnosis.cpp \
+    test/mpi/cases_memory.cpp \
+    test/mpi/cases_operations.cpp \
+    test/mpi/cases_pressure.cpp \
+    test/mpi/cases_progress.cpp \
+    test/mpi/cases_reproducible.cpp \
+    test/mpi/cases_requests.cpp \
+    test/mpi/group.cpp test/mpi/group.hpp \
+    test/mpi/harness.cpp test/mpi/harness.hpp \
+    test/mpi/process.cpp test/mpi/process.hpp \
+    test/mpi/trial.cpp test/mpi/trial.hpp
+test_mpi_mpi_cases_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+test_mpi_mpi_cases_LDADD = libsupport.la $(MPI_LIBS)
+
+EXTRA_DIST += \
+    test/mpi/jobs.py test/mpi/launch.py test/mpi/outcome.py test/mpi/run \
+    test/mpi/loopback-node test/mpi/private-shm

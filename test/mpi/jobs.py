@@ -1,0 +1,314 @@
+"""The table of jobs. Starting a job costs more than most cases do, so each job holds many."""
+
+from dataclasses import replace
+
+from launch import HERE, Job, variable
+from outcome import (all_roles, beyond_baseline, did_not_run, fell_back, forms_of, no_report,
+                     one_message, prints, ran, ran_algorithms)
+
+TINY_QUEUES = "P,0,2,1:P,128,2,1:P,256,2,1:P,256,2,1:P,0,2,1"
+SHARED_QUEUES = "S,0,32,16,4:S,4096,32,16,4:S,256,32,16,4:S,256,32,16,4:S,0,32,16,4"
+# Low limits, so that modest messages have several fragments and senders are soon held back.
+SMALL_PIECES = {"bulk_fragment": "4k", "run_ahead": "16k"}
+
+TYPES = "derived_types non_commutative matrix_product huge_elements same_signature odd_types"
+REQUESTS = "wait_and_test persistent_order freed_objects duplicate_while_busy counter_wrap"
+PROGRESS = "starved_point_to_point starved_collective leaving_early"
+BACKGROUND = "sleeping_rank all_asleep thread_sleeps"
+MEMORY = "remapped_buffer forked_child awkward_buffers"
+
+# How each transport is reached without a device: on one node, or between two loopback nodes.
+PLACES = {
+    "shm": lambda ranks: ranks,
+    "pml": lambda ranks: (ranks - ranks // 2, ranks // 2),
+    "ucx": lambda ranks: (ranks - ranks // 2, ranks // 2),
+}
+
+
+def on(transport, name, ranks, cases, qpchain=None, **rest):
+    """A job in which every pair of ranks uses the one transport."""
+    place = PLACES.get(transport, PLACES["shm"])
+    return Job(f"{transport}/{name}", place(ranks), cases, over=transport,
+               qpchain={"transports": transport, "progress": "inline"} | (qpchain or {}), **rest)
+
+
+def rounds_of(algorithms):
+    """As few sets of one algorithm a collective as contain them all."""
+    longest = max(len(names) for names in algorithms.values())
+    return [{collective: names[index % len(names)] for collective, names in algorithms.items()}
+            for index in range(longest)]
+
+
+def forcing(job, chosen, only=True):
+    parameters = {f"{collective}_algorithm": name for collective, name in chosen.items()}
+    return replace(job, qpchain=job.qpchain | parameters,
+                   proofs=(*job.proofs, ran_algorithms(chosen, only)))
+
+
+def by_level(algorithms, name="hierarchical"):
+    return {collective: name for collective, names in algorithms.items() if name in names}
+
+
+def every_algorithm(algorithms):
+    """At 1 to 7 ranks. The sweep includes an in-place sum."""
+    for index, chosen in enumerate(rounds_of(algorithms), 1):
+        mode = {"progress": "thread"} if index % 2 == 0 else {}
+        yield forcing(on("shm", f"algorithms-{index}", 7, "sweep barrier_holds", mode), chosen)
+        for transport in "pml", "ucx":
+            yield forcing(on(transport, f"algorithms-{index}", 7, "sample barrier_holds", mode,
+                             round_robin=index % 2 == 1), chosen)
+        # An algorithm that cannot keep the order of operands has to give way.
+        cases = "sample_world non_commutative matrix_product summation_order last_fragment=4096"
+        yield forcing(Job(f"order/algorithms-{index}", (3, 2), cases, over="shm pml",
+                          round_robin=True, qpchain={"transports": "shm,pml"} | SMALL_PIECES),
+                      chosen, only=False)
+
+
+def every_transport():
+    for transport in PLACES:
+        # Calls over TCP take some fifty times as long.
+        calls = 10_000 if transport == "shm" else 1000
+        for progress in "inline", "thread":
+            mode = {"progress": progress}
+            cases = (f"start_is_local {TYPES} {REQUESTS} {PROGRESS} user_operation_stays_home "
+                     f"outstanding={calls * 2 // 5} mixture={calls // 4}")
+            # pml is Open MPI's own, which a thread may enter only at MPI_THREAD_MULTIPLE.
+            background = "" if transport == "pml" else BACKGROUND
+            cases += f" {'no_thread' if progress == 'inline' else background}"
+            yield on(transport, f"semantics-{progress}", 4, cases, mode,
+                     proofs=(all_roles(transport),))
+            yield on(transport, f"threads-{progress}", 2,
+                     f"--threads=multiple threads_at_once={calls} derived_types freed_objects", mode)
+        yield on(transport, "sizes", 3, f"protocol_edges last_fragment {MEMORY}")
+        yield on(transport, "tiny-queues", 3,
+                 f"credit_stalls receiver_not_ready={calls} sample_world leaving_early "
+                 f"outstanding=400 mixture={calls // 10} run_ahead={calls}",
+                 {"receive_queues": TINY_QUEUES} | SMALL_PIECES, proofs=(all_roles(transport),))
+        yield on(transport, "mismatches", 2, "mismatches_return mismatch_calls_handler",
+                 proofs=MISMATCH_LINES)
+    yield on("pml", "background", 3, f"--threads=multiple {BACKGROUND}", {"progress": "thread"})
+
+
+def mismatch(collective, name, detail):
+    """Either rank may notice, or both."""
+    return prints(rf"^qpchain: mismatch in {collective} on {name}: {detail}", most=2)
+
+
+MISMATCH_LINES = (
+    *(proof for form in forms_of("allreduce") for proof in (
+        mismatch(form, f"bytes-{form}", "rank 0 has 32 bytes, rank 1 has 16$"),
+        mismatch(form, f"large-{form}", "rank 0 has 800000 bytes, rank 1 has 400000$"),
+        mismatch(form, f"lopsided-{form}", "rank 0 has 800000 bytes, rank 1 has 4$"),
+        mismatch(form, f"operation-{form}", "rank 0 .*MPI_SUM, rank 1 .*MPI_MAX$"))),
+    mismatch("bcast", "bcast-4", "rank 0 has 16 bytes, rank 1 has 8$"),
+    mismatch("bcast", "bcast-200000", "rank 0 has 800000 bytes, rank 1 has 400000$"),
+    mismatch(r"\w+", "collective", "rank 0 .*bcast, rank 1 .*allreduce$"),
+    mismatch("allreduce", ".*", "rank 0 has 4 bytes, rank 1 has 8$"),
+)
+
+
+def semantics():
+    yield Job("shm/one-rank", 1, "predefined_communicators sweep derived_types wait_and_test",
+              over=None, open_mpi={"coll": "qpchain"}, proofs=(ran("allreduce"),))
+    # Two ranks with a core each take the fast path, which ranks that yield may not.
+    yield Job("shm/two-ranks", 2, "counters sweep protocol_edges operations=1 operations=9001 "
+              f"mixture=5000 {TYPES} {REQUESTS} {PROGRESS}", open_mpi={"mpi_yield_when_idle": None})
+    yield Job("shm/operations", 5, "signedness operations neighbourhoods summation_order sweep")
+    yield Job("shm/past-2-gib", 2, "past_2_gib")
+    for level, cases in ("funneled", "user_operation_stays_home"), ("serialized", "threads_in_turn"):
+        yield Job(f"shm/threads-{level}", 3, f"--threads={level} sample_world {cases} {BACKGROUND}",
+                  qpchain={"progress": "thread"})
+
+
+def topologies(algorithms):
+    cases = "sample barrier_holds non_commutative mixture=200"
+    for name, ranks, network, round_robin, chosen in (
+            ("uneven", (5, 2), "pml", False, by_level(algorithms)),
+            ("round-robin", (4, 3), "ucx", True, by_level(algorithms)),
+            ("three-nodes", (2, 1, 4), "ucx", True, {}),
+            ("lanes", (3, 3), "pml", False, by_level(algorithms, "hierarchical_lanes"))):
+        yield forcing(Job(f"nodes/{name}", ranks, cases, over=f"shm {network}",
+                          qpchain={"transports": f"shm,{network}"}, round_robin=round_robin),
+                      chosen, only=False)
+    yield Job("nodes/defaults", (2, 2), "sample_world", over="shm ucx")
+
+
+def reproducible():
+    """The same documented bits, whatever the placement, transport, pieces and progress."""
+    mode = {"reproducible": 1}
+    yield Job("reproducible/shm", 7, "reproducible", qpchain=mode)
+    yield Job("reproducible/nodes", (4, 3), "reproducible", over="shm ucx", round_robin=True,
+              qpchain=mode | SMALL_PIECES | {"progress": "thread", "allreduce_algorithm": "ring"})
+    yield Job("reproducible/info-key", (3, 3), "reproducible_by_info", over="shm pml",
+              round_robin=True, qpchain={"transports": "shm,pml", "allreduce_algorithm": "ring"})
+
+
+def selection():
+    cases = "predefined_communicators sample_world"
+    yield Job("selection/alone", 4, f"{cases} window duplicate_while_busy=2",
+              open_mpi={"coll": "qpchain"})
+    yield Job("selection/listed", 5, f"{cases} intercommunicator",
+              open_mpi={"coll": "qpchain,basic,libnbc,self,inter"},
+              proofs=tuple(fell_back(name, "intercommunicator")
+                           for name in (*forms_of("allreduce"), "barrier")))
+    # Between libnbc at 10 and tuned at 30.
+    yield Job("selection/low-priority", 2, "barriers=5 start_is_local", over=None,
+              qpchain={"priority": 20}, proofs=(ran("iallreduce"), did_not_run("barrier")))
+    # The counters show that qpchain ran.
+    yield Job("selection/silent", 2, f"counters {cases}", over=None,
+              qpchain={"report": None, "stall_seconds": None}, proofs=(no_report,))
+    # sync adds barriers to a job that has none.
+    yield Job("selection/under-sync", 3, "run_ahead=1000", proofs=(ran("barrier", 100),),
+              open_mpi={"coll_sync_priority": 100, "coll_sync_barrier_before": 5})
+    yield Job("selection/under-monitoring", 3, "small_allreduces=10 matrix_product",
+              open_mpi={"pml": "ob1,monitoring", "pml_monitoring_enable": 1,
+                        "pml_monitoring_enable_output": 1},
+              proofs=(prints(r"^A2A\t0\t[1-9]", most=9),
+                      prints(r"^(# |[EISRCD]\t|O2A|A2O|A2A)", most=999)))
+
+
+def diagnosis():
+    yield Job("diagnosis/fatal-mismatch", 2, "mismatch_is_fatal", ends_in_error=True, proofs=(
+        mismatch("allreduce", "MPI_COMM_WORLD", "rank 0 has 32 bytes, rank 1 has 16$"),))
+    yield Job("diagnosis/stall", 2, "stall", qpchain={"stall_seconds": 1}, proofs=(prints(
+        r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
+        r"\(.+, .*barrier, .*shm, .*credit.*\)$"),))
+    yield Job("diagnosis/no-root", 2, "roots_wait_for_each_other", ends_in_error=True,
+              qpchain={"stall_seconds": 1}, proofs=tuple(
+                  prints(rf"^qpchain: stall in ibcast .* rank {rank} waits for rank {1 - rank} ")
+                  for rank in (0, 1)))
+
+
+def refused(name, qpchain, *words, last_rank=None, ranks=3):
+    """The job stops with one message, which has the full name of the first parameter given."""
+    parameter = next(iter(last_rank or qpchain))
+    settings = (f"{variable(name)}={value}" for name, value in (last_rank or {}).items())
+    return Job(f"parameters/{name}", ranks, "small_allreduces=1", qpchain=qpchain,
+               around_last_rank=("env", *settings) if last_rank else (), ends_in_error=True,
+               proofs=(one_message(f"coll_qpchain_{parameter}", *words),), seconds=30)
+
+
+def parameters(algorithms):
+    yield refused("algorithm", {"allreduce_algorithm": "fastest"}, "fastest",
+                  *algorithms["allreduce"])
+    yield refused("transport", {"transports": "shm,pigeon"}, "pigeon", "verbs", "ucx", "pml")
+    yield refused("progress", {"progress": "sometimes"}, "auto", "thread", "inline")
+    yield refused("flag", {"reproducible": "maybe"}, "maybe", "0", "1")
+    yield refused("number", {"stall_seconds": "-3"}, "-3", "from 0 to")
+    yield refused("priority", {"priority": "high"}, "high", "100")
+    yield refused("past-limit", {"bulk_fragment": "65M"}, "65M", "4096", "67108864")
+    yield refused("queue-form", {"receive_queues": "Q,128,8"}, "P,", "S,")
+    yield refused("queue-count", {"receive_queues": "P,128,8:P,128,8"}, "five")
+    yield refused("queue-contradiction", {"receive_queues": "P,4096,8,16"}, "rd_low", "rd_num")
+    yield refused("bad-on-one-rank", {}, "auto", last_rank={"progress": "sometimes"})
+    yield refused("unequal-algorithms", {}, "ring", last_rank={"allreduce_algorithm": "ring"})
+    yield refused("unequal-queues", {}, last_rank={"receive_queues": "P,1024,16,8"})
+    yield refused("unequal-reproducible", {}, last_rank={"reproducible": 1}, ranks=(2, 2))
+    yield Job("parameters/unreachable", (1, 1), "small_allreduces=1", ends_in_error=True,
+              qpchain={"transports": "shm"}, seconds=30,
+              proofs=(prints(r"^qpchain: .*coll_qpchain_transports", most=2),))
+    # Neither another spelling nor a local matter is a disagreement.
+    yield Job("parameters/may-differ", 3, "sample_world", qpchain={"allreduce_algorithm": "ring"},
+              around_last_rank=("env", variable("allreduce_algorithm") + "= RING",
+                                variable("progress") + "=thread", variable("shm_attach") + "=0"),
+              proofs=(ran_algorithms({"allreduce": "ring"}),))
+
+
+def faults():
+    yield Job("faults/long-runs", 2, "run_ahead spin_races many_shapes")
+    yield Job("faults/long-runs-3-ranks", 3, "run_ahead=200000 spin_races=100000",
+              qpchain={"progress": "thread"})
+    yield Job("faults/communicators", 2, "communicator_churn live_communicators")
+    for progress in "inline", "thread":
+        # Open MPI is left to notice by itself that there are more ranks than slots.
+        yield Job(f"faults/oversubscribed-{progress}", 5, "barriers", qpchain={"progress": progress},
+                  open_mpi={"mpi_yield_when_idle": None, "orte_set_default_slots": 2})
+
+    # Open MPI's own use of shared memory is kept out of these.
+    over_tcp = {"btl": "self,tcp"}
+    nothing_left = prints("^left in /dev/shm: 0 files, 0 KiB$")
+    yield Job("faults/no-attach", 3, "--deny-attach four_mib sample_world", open_mpi=over_tcp)
+    yield Job("faults/full-dev-shm", 3, "four_mib sample_world", over="pml", open_mpi=over_tcp,
+              qpchain={"transports": "shm,pml"}, around_job=(f"{HERE}/private-shm", "8k"),
+              proofs=(nothing_left, prints(r"^qpchain: .*/dev/shm", least=0, most=3)))
+    yield Job("faults/leftovers", 3, "barriers=1", open_mpi=over_tcp, qpchain={"progress": "thread"},
+              around_job=(f"{HERE}/private-shm", "1g"), proofs=(nothing_left,))
+    yield Job("faults/killed-rank", 2, "counters killed_rank", open_mpi=over_tcp, seconds=30,
+              around_job=(f"{HERE}/private-shm", "1g"), ends_in_error=True,
+              proofs=(nothing_left, prints("^ok counters"), prints("signal 9")))
+
+
+def without_verbs(algorithms):
+    return [*every_algorithm(algorithms), *every_transport(), *semantics(), *topologies(algorithms),
+            *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults()]
+
+
+def verbs_algorithms(algorithms):
+    """Each round of algorithms meets another way of receiving. None is told the GID to use."""
+    no_retry = {"verbs_rnr_retry": 0}
+    settings = (no_retry,
+                no_retry | {"progress": "thread"},
+                {"receive_queues": SHARED_QUEUES},
+                no_retry | {"verbs_cache_bytes": 0, "verbs_posting": "classic"},
+                no_retry | SMALL_PIECES)
+    for index, chosen in enumerate(rounds_of(algorithms)):
+        yield forcing(on("verbs", f"algorithms-{index + 1}", 7, "sample",
+                         settings[index % len(settings)], seconds=300), chosen)
+
+
+def verbs_costs():
+    """Counted, not timed, because the device may be emulated."""
+    def job(name, small, large, *proofs, baseline=None):
+        return on("verbs", name, 2,
+                  f"barriers={small} small_allreduces={small} large_allreduces={large}",
+                  proofs=proofs, baseline=baseline)
+
+    short = job("cost-baseline", 10, 2)
+    yield short
+    yield job("cost-of-small-calls", 1010, 2, baseline=short, *(
+        beyond_baseline(key, 2000, 2199, transport="verbs") for key in ("work_requests", "doorbells")))
+    yield job("cost-of-large-calls", 10, 12,
+              beyond_baseline("registrations", 0, 0, transport="verbs"),
+              beyond_baseline("registration_hits", 10, 1000, transport="verbs"),
+              beyond_baseline("copied_bytes", 0, 0), baseline=short)
+
+
+def with_verbs(algorithms):
+    no_retry = {"verbs_rnr_retry": 0}
+    yield from verbs_algorithms(algorithms)
+    yield on("verbs", "inline", 2,
+             f"start_is_local {MEMORY} {REQUESTS} {PROGRESS} same_signature huge_elements "
+             "last_fragment=65536 mixture=200 no_thread mismatches_return mismatch_calls_handler",
+             no_retry, proofs=(all_roles("verbs"), *MISMATCH_LINES), seconds=300)
+    yield on("verbs", "thread", 3,
+             "--threads=multiple sleeping_rank all_asleep=200000 thread_sleeps wait_and_test "
+             "persistent_order freed_objects outstanding=400 threads_at_once=100 reproducible",
+             no_retry | {"progress": "thread", "reproducible": 1}, seconds=300)
+    yield on("verbs", "tiny-queues", 3,
+             "credit_stalls receiver_not_ready=1000 sample_world run_ahead=1000 barrier_holds",
+             no_retry | SMALL_PIECES | {"receive_queues": TINY_QUEUES},
+             proofs=(all_roles("verbs"),), seconds=300)
+    # With no transport named, as on a cluster.
+    yield forcing(Job("verbs/with-shm", (3, 2), "sample_world matrix_product", over="shm verbs",
+                      round_robin=True, seconds=300), by_level(algorithms), only=False)
+    # Root is exempt from the limit unless it gives up the capability.
+    yield Job("verbs/locked-memory-limit", 3, "four_mib sample_world", over="verbs pml",
+              qpchain={"transports": "verbs,pml"}, proofs=(one_message("locked", "64"),),
+              around_last_rank=("prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"),
+              seconds=300)
+    yield from verbs_costs()
+
+
+def documented(parameters):
+    """ompi_info shows the public parameters with their defaults, and explains every one."""
+    defaults = {"priority": "75", "transports": "shm,verbs,ucx,pml", "progress": "auto",
+                "reproducible": "0", "stall_seconds": "300", "report": "0",
+                "allreduce_algorithm": "auto"}
+    for name, default in defaults.items():
+        if (value := parameters.get(name, {}).get("value")) != default:
+            yield f"{name} is {value}, not {default}"
+    if "receive_queues" not in parameters:
+        yield "receive_queues is missing"
+    if (count := sum(name.endswith("_algorithm") for name in parameters)) != 22:
+        yield f"{count} collectives have an algorithm parameter"
+    yield from (f"{name} has no help" for name, fields in parameters.items() if not fields.get("help"))

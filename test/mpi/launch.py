@@ -1,0 +1,146 @@
+"""A job, and how mpirun is made to run it."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from outcome import Outcome
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+# All traffic stays on this machine, and ranks that outnumber the cores take turns.
+OPEN_MPI = {
+    "oob_tcp_if_include": "lo",
+    "btl_tcp_if_include": "lo",
+    "pml": "ob1",
+    "mpi_yield_when_idle": 1,
+    "odls_base_sigkill_timeout": 0,
+}
+ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "UCX_NET_DEVICES": "lo",
+    "UCX_TLS": "tcp,self",
+}
+
+
+@dataclass
+class Job:
+    name: str
+    # A number of ranks on this machine, or the number on each of several loopback nodes.
+    ranks: int | tuple
+    # The arguments of mpi_cases.
+    cases: str
+    # Exactly these transports must appear in the report. None if qpchain is not to run it all.
+    over: str | None = "shm"
+    # Parameters without their coll_qpchain_ prefix, and Open MPI's own. None removes a default.
+    qpchain: dict = field(default_factory=dict)
+    open_mpi: dict = field(default_factory=dict)
+    environment: dict = field(default_factory=dict)
+    round_robin: bool = False
+    # Commands that go in front of mpirun, of every rank, and of the last rank alone.
+    around_job: tuple = ()
+    around_ranks: tuple = ()
+    around_last_rank: tuple = ()
+    # Functions from outcome.py, beside those that every job must satisfy.
+    proofs: tuple = ()
+    ends_in_error: bool = False
+    # A shorter job whose counts are subtracted from this one's.
+    baseline: "Job | None" = None
+    seconds: int = 120
+
+
+def variable(parameter):
+    return f"OMPI_MCA_coll_qpchain_{parameter}"
+
+
+class Launcher:
+    def __init__(self, prefix, program, mpirun, ompi_info, patience):
+        self.component_path = f"{os.path.abspath(prefix)}/lib/openmpi:SYSTEM_DEFAULT"
+        self.program = os.path.abspath(program)
+        self.mpirun = mpirun
+        self.ompi_info = ompi_info
+        self.patience = patience
+
+    @cached_property
+    def parameters(self):
+        """What ompi_info says of each of qpchain's parameters: {name: {field: text}}."""
+        listing = subprocess.run(
+            [self.ompi_info, "--parsable", "--level", "9", "--param", "coll", "qpchain"],
+            env={**os.environ, "OMPI_MCA_mca_base_component_path": self.component_path},
+            stdout=subprocess.PIPE, text=True, check=True, timeout=120 * self.patience).stdout
+        found = {}
+        for name, key, text in re.findall(r":param:coll_qpchain_(\w+):(\w+):(.*)", listing):
+            found.setdefault(name, {})[key] = text.strip('"')
+        if not found:
+            raise SystemExit(f"ompi_info finds no qpchain in {self.component_path}")
+        return found
+
+    def algorithms(self):
+        """{collective: [algorithm]}, from the help texts, so that a new one is tested at once."""
+        return {
+            name.removesuffix("_algorithm"): re.search(r"\(auto, (.*?)\)", fields["help"])[1].split(", ")
+            for name, fields in self.parameters.items() if name.endswith("_algorithm")
+        }
+
+    def command(self, job):
+        open_mpi = dict(OPEN_MPI)
+        options = ["--bind-to", "none"]
+        if isinstance(job.ranks, int):
+            size = job.ranks
+            options += ["--oversubscribe"]
+        else:
+            size = sum(job.ranks)
+            hosts = (f"127.0.0.{node}:{ranks}" for node, ranks in enumerate(job.ranks, 2))
+            options += ["--host", ",".join(hosts), "--map-by", "node" if job.round_robin else "slot"]
+            open_mpi |= {"plm_rsh_agent": f"{HERE}/loopback-node", "plm_rsh_no_tree_spawn": 1,
+                         "rtc": "^hwloc"}
+        # A job that hangs says where before it is ended.
+        qpchain = {"report": 1, "stall_seconds": job.seconds * self.patience // 2} | job.qpchain
+        open_mpi |= job.open_mpi | {f"coll_qpchain_{name}": v for name, v in qpchain.items()}
+        for name, value in open_mpi.items():
+            if value is not None:
+                options += ["--mca", name, str(value)]
+
+        def ranks(count, around):
+            # Given with --mca, the path would also reach Open MPI 5's PMIx, which complains.
+            return ["-n", str(count), "-x", f"OMPI_MCA_mca_base_component_path={self.component_path}",
+                    *job.around_ranks, *around, self.program, *job.cases.split()]
+
+        if job.around_last_rank:
+            options += [*ranks(size - 1, ()), ":", *ranks(1, job.around_last_rank)]
+        else:
+            options += ranks(size, ())
+        return [*job.around_job, self.mpirun, *options]
+
+    def run(self, job):
+        command = self.command(job)
+        with tempfile.TemporaryDirectory() as events, tempfile.TemporaryFile("w+") as output:
+            environment = os.environ | ENVIRONMENT | job.environment
+            process = subprocess.Popen(
+                command, env=environment | {"QPCHAIN_TEST_EVENTS": events}, start_new_session=True,
+                stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+            try:
+                status = process.wait(job.seconds * self.patience)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                end(process)
+            output.seek(0)
+            return Outcome(command, status, output.buffer.read().decode(errors="replace"))
+
+
+def end(process):
+    """Gives mpirun the chance to end its ranks before it is killed."""
+    for how in signal.SIGTERM, signal.SIGKILL:
+        if process.poll() is not None:
+            return
+        os.killpg(process.pid, how)
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            continue

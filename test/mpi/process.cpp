@@ -1,0 +1,106 @@
+#include "test/mpi/process.hpp"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+
+#include "support/file_descriptor.hpp"
+#include "test/mpi/harness.hpp"
+
+namespace qpchain::mpi_test {
+namespace {
+
+std::string contents_of(const std::string& path) {
+    const FileDescriptor file(open(path.c_str(), O_RDONLY));
+    std::string text;
+    std::array<char, 4096> chunk{};
+    for (ssize_t got = 0; (got = read(file.get(), chunk.data(), chunk.size())) > 0;) {
+        text.append(chunk.data(), got);
+    }
+    return text;
+}
+
+std::vector<std::string> paths_like(const char* pattern) {
+    glob_t found{};
+    glob(pattern, 0, nullptr, &found);
+    std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+    return paths;
+}
+
+// The number on a line such as "VmRSS:  1234 kB".
+long status_field(const std::string& task, std::string_view name) {
+    const std::string status = contents_of(task + "/status");
+    const std::string label = cat('\n', name, ':');
+    const std::size_t at = status.find(label);
+    require(at != std::string::npos, cat(name, " in ", task, "/status"));
+    return std::stol(status.substr(at + label.size()));
+}
+
+bool is_shared_resource(std::string_view path) {
+    // Open MPI 4.1 leaves one of its own open.
+    if (path.find("/dev/shm/open_mpi.") != std::string_view::npos) return false;
+    return path.find("/dev/shm/") != std::string_view::npos ||
+           path.find("/dev/infiniband/") != std::string_view::npos;
+}
+
+}  // namespace
+
+std::uint64_t resident_bytes() {
+    return status_field("/proc/self", "VmRSS") * KiB;
+}
+
+std::vector<std::string> leftovers() {
+    // A thread stays listed for a moment after it has been joined.
+    eventually([] { return status_field("/proc/self", "Threads") == 1; });
+    std::vector<std::string> found;
+    for (const std::string& task : paths_like("/proc/self/task/*")) {
+        if (task == cat("/proc/self/task/", getpid())) continue;
+        found.push_back(cat("the thread ", trim(contents_of(task + "/comm"))));
+    }
+    for (const std::string& link : paths_like("/proc/self/fd/*")) {
+        std::array<char, 256> target{};
+        if (readlink(link.c_str(), target.data(), target.size() - 1) < 0) continue;
+        if (is_shared_resource(target.data())) found.push_back(cat("the file ", target.data()));
+    }
+    const std::string maps = contents_of("/proc/self/maps");
+    for (const std::string_view line : split(maps, '\n')) {
+        if (is_shared_resource(line)) found.push_back(cat("the mapping ", line));
+    }
+    return found;
+}
+
+long progress_thread_wakeups() {
+    for (const std::string& task : paths_like("/proc/self/task/*")) {
+        if (!contents_of(task + "/comm").starts_with("qpchain")) continue;
+        return status_field(task, "voluntary_ctxt_switches") +
+               status_field(task, "nonvoluntary_ctxt_switches");
+    }
+    return -1;
+}
+
+void deny_cross_memory_attach() {
+    std::array<sock_filter, 5> rules{{
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    }};
+    const sock_fprog filter{rules.size(), rules.data()};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+    require(process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0) < 0 && errno == EPERM,
+            "a kernel with seccomp filters");
+}
+
+}  // namespace qpchain::mpi_test

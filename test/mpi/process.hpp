@@ -1,0 +1,21 @@
+// What the kernel knows about this process, and what it lets it do.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace qpchain::mpi_test {
+
+std::uint64_t resident_bytes();
+
+// Every thread but the first, and every open or mapped shared-memory file and verbs device.
+std::vector<std::string> leftovers();
+
+// How often qpchain's progress thread has been given a core, or -1 if there is no such thread.
+long progress_thread_wakeups();
+
+// From now on process_vm_readv and process_vm_writev give EPERM, as in a default container.
+void deny_cross_memory_attach();
+
+}  // namespace qpchain::mpi_test
