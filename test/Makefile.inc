@@ -1,4 +1,5 @@
 noinst_HEADERS += test/cmocka.hpp
+EXTRA_DIST += test/layers
 
 include test/unit/Makefile.inc
 include test/kernels/Makefile.inc

@@ -1,0 +1,122 @@
+# What demo, check, lint and the stages share. Source it from bash.
+# shellcheck shell=bash disable=SC2034 # its variables are for those scripts
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Everything these scripts make is in one folder, which can be deleted at any time.
+work=${QPCHAIN_WORK:-$root/build-check}
+build=$work/release
+prefix=$work/prefix
+cores=$(nproc)
+
+build_packages=(g++ make autoconf automake libtool pkg-config openmpi-bin libopenmpi-dev
+    libibverbs-dev ibverbs-providers libhwloc-dev libucx-dev libcmocka-dev)
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "this needs root, and there is no sudo: $*"
+    fi
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        echo "$output"
+        return 1
+    } >&2
+}
+
+# Installs those of the given Debian packages that are missing, and says so.
+install_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here. Going on as if the equivalents of these were installed: $*"
+        return
+    fi
+    for package in $(printf '%s\n' "$@" | sort -u); do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing with apt-get: ${missing[*]}"
+    quietly as_root apt-get update
+    quietly as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install --yes --no-install-recommends "${missing[@]}"
+}
+
+# configure_in FOLDER [ARGUMENT...] configures unless that was done with the same arguments. After
+# that, make keeps the folder up to date.
+configure_in() {
+    local folder=$1
+    shift
+    [[ -x $root/configure ]] || quietly "$root/autogen.sh"
+    [[ -f $folder/Makefile && $(cat "$folder/arguments" 2>/dev/null) == "$root $*" ]] && return
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && quietly "$root/configure" "$@")
+    echo "$root $*" >"$folder/arguments"
+}
+
+make_in() {
+    make --no-print-directory --silent --jobs "$cores" -C "$@"
+}
+
+# make_value FOLDER TEXT expands the Makefile's variables in TEXT.
+make_value() {
+    make_in "$1" --eval "value: ; @echo $2" value
+}
+
+configure_release() {
+    configure_in "$build" --prefix="$prefix" CFLAGS='-O2 -g1' CXXFLAGS='-O2 -g1'
+    quietly make_in "$build" Makefile
+}
+
+# verdict NAME COMMAND... prints the line that scripts/check counts.
+verdict() {
+    local name=$1
+    shift
+    if "$@"; then
+        echo "PASS: $name"
+    else
+        echo "FAIL: $name"
+        return 1
+    fi
+}
+
+# unit_tests NAME FOLDER [MAKE ARGUMENT...] builds and runs the programs of `make check`, and gives a
+# verdict on each CMocka case in them.
+unit_tests() {
+    local name=$1 folder=$2 status=0 result log
+    shift 2
+    find "$folder" -name '*.trs' -delete
+    quietly make_in "$folder" check-TESTS LOG_COMPILER='timeout 600' "$@" || status=1
+    while read -r result; do
+        log=${result%.trs}.log
+        sed -n "s|^\[       OK \] |PASS: $name/$(basename "$log" .log)/|p" "$log"
+        verdict "$name/$(basename "$log" .log)" grep -qx ':test-result: PASS' "$result" || {
+            tail -n 60 "$log" | sed 's/^/    | /'
+            status=1
+        }
+    done < <(find "$folder" -name '*.trs' | sort)
+    return $status
+}
+
+# sanitized_tests NAME SANITIZERS [MAKE ARGUMENT...] does the same in a build of its own.
+sanitized_tests() {
+    local name=$1 flags="-Og -g1 -fno-omit-frame-pointer -fsanitize=$2 -fno-sanitize-recover=all"
+    shift 2
+    configure_in "$work/$name" CFLAGS="$flags" CXXFLAGS="$flags -D_GLIBCXX_ASSERTIONS"
+    unit_tests "$name" "$work/$name" "$@"
+}
+
+# The command that runs the MPI tests against the release build.
+mpi_tests=("$root/test/mpi/run" --prefix "$prefix" --program "$build/test/mpi/mpi_cases")
