@@ -169,6 +169,7 @@ const Case threads_in_turn("threads_in_turn", [] {
 const Case threads_at_once("threads_at_once", 10'000, [](int calls) {
     const std::deque<Group> groups(4);
     std::vector<std::jthread> threads;
+    threads.reserve(groups.size());
     for (const Group& group : groups) {
         threads.emplace_back([&group, calls, words = static_cast<int>(threads.size()) + 1] {
             for (int call = 0; call < calls; ++call) {
