@@ -14,3 +14,5 @@ noinst_PROGRAMS = bench/yardstick
 bench_yardstick_SOURCES = bench/yardstick.c
 bench_yardstick_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 bench_yardstick_LDADD = $(MPI_LIBS)
+
+EXTRA_DIST += bench/compare
