@@ -102,6 +102,7 @@ void run_benchmarks(const Options& options) {
                 cells = overlap_cells(measure_overlap(options, benchmark, bytes, sides));
             }
             cells.insert(cells.begin(), {"Size", "bytes", static_cast<double>(bytes), 0});
+            if (options.csv) cells.push_back({"", "ranks", static_cast<double>(world_size()), 0});
             table.add_row(name, cells);
         }
     }

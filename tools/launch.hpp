@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tools/command_line.hpp"
+
+namespace qpchain::tools {
+
+// The mpirun command that runs `arguments` with the component in reach of every rank. May change
+// the environment for it.
+Words mpirun_command(Words arguments);
+
+}  // namespace qpchain::tools
