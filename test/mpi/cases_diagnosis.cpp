@@ -68,6 +68,15 @@ const Case mismatches_return("mismatches_return", [] {
     expect(ranks == 2, "the errors spread to MPI_COMM_WORLD");
 });
 
+// For three ranks and a broadcast along a line, in which rank 2 hears from rank 1 under either
+// root.
+const Case mismatched_root("mismatched_root", [] {
+    const bool is_last = world_rank() == 2;
+    provoke("root", 4, is_last, [&](int* buffer, MPI_Comm comm) {
+        return bcast(buffer, 4, MPI_INT, is_last ? 1 : 0, comm);
+    });
+});
+
 const Case mismatch_calls_handler("mismatch_calls_handler", [] {
     const Group group(Neighbourhood::none);
     MPI_Errhandler handler = MPI_ERRHANDLER_NULL;

@@ -1,10 +1,11 @@
 """The table of jobs. Starting a job costs more than most cases do, so each job holds many."""
 
+import os
 from dataclasses import replace
 
 from launch import HERE, Job, variable
 from outcome import (all_roles, beyond_baseline, did_not_run, fell_back, forms_of, no_report,
-                     one_message, prints, ran, ran_algorithms)
+                     one_message, prints, ran, ran_algorithms, saw)
 
 TINY_QUEUES = "P,0,2,1:P,128,2,1:P,256,2,1:P,256,2,1:P,0,2,1"
 SHARED_QUEUES = "S,0,32,16,4:S,4096,32,16,4:S,256,32,16,4:S,256,32,16,4:S,0,32,16,4"
@@ -17,18 +18,12 @@ PROGRESS = "starved_point_to_point starved_collective leaving_early"
 BACKGROUND = "sleeping_rank all_asleep thread_sleeps"
 MEMORY = "remapped_buffer forked_child awkward_buffers"
 
-# How each transport is reached without a device: on one node, or between two loopback nodes.
-PLACES = {
-    "shm": lambda ranks: ranks,
-    "pml": lambda ranks: (ranks - ranks // 2, ranks // 2),
-    "ucx": lambda ranks: (ranks - ranks // 2, ranks // 2),
-}
-
 
 def on(transport, name, ranks, cases, qpchain=None, **rest):
-    """A job in which every pair of ranks uses the one transport."""
-    place = PLACES.get(transport, PLACES["shm"])
-    return Job(f"{transport}/{name}", place(ranks), cases, over=transport,
+    """A job in which every pair of ranks uses the one transport. pml and ucx get two nodes."""
+    if transport in ("pml", "ucx"):
+        ranks = (ranks - ranks // 2, ranks // 2)
+    return Job(f"{transport}/{name}", ranks, cases, over=transport,
                qpchain={"transports": transport, "progress": "inline"} | (qpchain or {}), **rest)
 
 
@@ -65,7 +60,7 @@ def every_algorithm(algorithms):
 
 
 def every_transport():
-    for transport in PLACES:
+    for transport in "shm", "pml", "ucx":
         # Calls over TCP take some fifty times as long.
         calls = 10_000 if transport == "shm" else 1000
         for progress in "inline", "thread":
@@ -128,9 +123,21 @@ def topologies(algorithms):
             ("three-nodes", (2, 1, 4), "ucx", True, {}),
             ("lanes", (3, 3), "pml", False, by_level(algorithms, "hierarchical_lanes"))):
         yield forcing(Job(f"nodes/{name}", ranks, cases, over=f"shm {network}",
-                          qpchain={"transports": f"shm,{network}"}, round_robin=round_robin),
+                          qpchain={"transports": f"shm,{network}"}, round_robin=round_robin,
+                          proofs=(saw(nodes=len(ranks)),)),
                       chosen, only=False)
-    yield Job("nodes/defaults", (2, 2), "sample_world", over="shm ucx")
+    yield Job("nodes/defaults", (2, 2), "sample_world", over="shm ucx", proofs=(saw(nodes=2),))
+
+    # hwloc is told that each CPU is a domain of its own, and ranks alternate between two of them.
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    alternate = ("sh", "-c", f'exec taskset -c $((OMPI_COMM_WORLD_LOCAL_RANK % 2 ? {cpus[-1]} : '
+                 f'{cpus[0]})) "$@"', "sh")
+    for name, level, ranks, over, nodes in (("numa", "numa", 7, "shm", 1),
+                                            ("caches-and-nodes", "l3", (4, 3), "shm ucx", 2)):
+        machine = ("env", "HWLOC_THISSYSTEM=1", f"HWLOC_SYNTHETIC={level}:{cpus[-1] + 1} core:1 pu:1")
+        yield forcing(Job(f"domains/{name}", ranks, cases, over=over, round_robin=True,
+                          around_ranks=(*alternate, *machine), proofs=(saw(nodes=nodes, domains=2),)),
+                      by_level(algorithms), only=False)
 
 
 def reproducible():
@@ -161,15 +168,17 @@ def selection():
     yield Job("selection/under-sync", 3, "run_ahead=1000", proofs=(ran("barrier", 100),),
               open_mpi={"coll_sync_priority": 100, "coll_sync_barrier_before": 5})
     yield Job("selection/under-monitoring", 3, "small_allreduces=10 matrix_product",
-              open_mpi={"pml": "ob1,monitoring", "pml_monitoring_enable": 1,
-                        "pml_monitoring_enable_output": 1},
-              proofs=(prints(r"^A2A\t0\t[1-9]", most=9),
+              open_mpi={"pml": "ob1,monitoring", "pml_monitoring_enable": 1},
+              around_last_rank=("env", "OMPI_MCA_pml_monitoring_enable_output=1"),
+              proofs=(prints(r"^A2A\t2\t[1-9]"),
                       prints(r"^(# |[EISRCD]\t|O2A|A2O|A2A)", most=999)))
 
 
 def diagnosis():
     yield Job("diagnosis/fatal-mismatch", 2, "mismatch_is_fatal", ends_in_error=True, proofs=(
         mismatch("allreduce", "MPI_COMM_WORLD", "rank 0 has 32 bytes, rank 1 has 16$"),))
+    yield Job("diagnosis/root", 3, "mismatched_root", qpchain={"bcast_algorithm": "pipelined"},
+              proofs=(mismatch("bcast", "root", "rank 1 .*root 0, rank 2 .*1$"),))
     yield Job("diagnosis/stall", 2, "stall", qpchain={"stall_seconds": 1}, proofs=(prints(
         r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
         r"\(.+, .*barrier, .*shm, .*credit.*\)$"),))

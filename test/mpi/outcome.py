@@ -10,7 +10,7 @@ A proof takes an Outcome and yields what is wrong with it.
 import re
 
 ROLES = ("barrier", "regular", "sync", "credit", "large-buffer")
-REPORT_LINE = re.compile(r"qpchain:( engine)?( [\w-]+=\S+)+$")
+REPORT_LINE = re.compile(r"qpchain:( engine| topology)?( [\w-]+=\S+)+$")
 
 
 def forms_of(collective):
@@ -29,6 +29,8 @@ class Outcome:
         self.text = text
         self.baseline = None
         self.unexplained = text.splitlines()
+        # A harmless race in Open MPI's launcher.
+        self.take("plm:rsh: Warning: setpgid")
         self.report = [fields_of(line) for line in self.take(REPORT_LINE)]
 
     def take(self, pattern):
@@ -122,6 +124,14 @@ def fell_back(collective, reason):
         if not rows:
             yield f"{collective} did not fall back with reason={reason}"
         outcome.report = [row for row in outcome.report if row not in rows]
+    return proof
+
+
+def saw(**topology):
+    def proof(outcome):
+        for key, count in topology.items():
+            if outcome.total(key) != count:
+                yield f"qpchain saw {outcome.total(key)} {key}, not {count}"
     return proof
 
 
