@@ -15,13 +15,6 @@
 
 namespace qpchain {
 
-// The user asked for a device or mode that is not there. Moving on to another transport would
-// hide the mistake.
-class UnsupportedRequest : public Error {
-public:
-    using Error::Error;
-};
-
 enum class VerbsProtocol : std::uint8_t { rc, srd };
 enum class VerbsPosting : std::uint8_t { automatic, classic, extended, mlx5 };
 
@@ -52,7 +45,8 @@ struct VerbsOptions {
 
 void declare_parameters(VerbsOptions& options, Parameters& parameters);
 
-// Throws an Error that says why, and prints nothing, if there is no usable device.
+// Throws an Error that says why, and prints nothing, if there is no usable device; it is an
+// UnsupportedRequest if the options ask for a device or mode that is not there.
 std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, MemoryWatcher* watcher,
                                                 std::function<void(const std::string&)> warn);
 

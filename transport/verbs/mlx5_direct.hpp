@@ -1,0 +1,88 @@
+// Posting straight into the send ring of an mlx5 queue pair.
+//
+// The ring is made of 64-byte blocks. An entry is a control segment and then address and data
+// segments, counted in 16-byte units, all big-endian; it starts on a block and may wrap. The
+// library keeps no record of entries written here, so it cannot interpret their completions
+// either: those go to a queue that is polled and armed here too. A completion names its queue
+// pair and the 16-bit block counter at which its entry began, and releases all entries up to it.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+
+#include <unordered_map>
+#include <vector>
+
+#include "transport/verbs/completions.hpp"
+#include "transport/verbs/poster.hpp"
+
+namespace qpchain::verbs {
+
+class Mlx5Poster;
+
+class Mlx5CompletionQueue final : public CompletionQueue {
+public:
+    Mlx5CompletionQueue(Handle<ibv_cq> queue, std::uint32_t entries, const mlx5dv_cq& layout)
+        : CompletionQueue(std::move(queue), entries), layout_(layout) {}
+
+    // Fills in wr_id, qp_num, status and vendor_err.
+    int poll(std::span<ibv_wc> found) override;
+    int arm() override;
+    void on_wake_up() override { ++wake_ups_; }
+
+private:
+    friend class Mlx5Poster;
+
+    const mlx5_cqe64* next_entry() const;
+
+    mlx5dv_cq layout_;
+    std::uint32_t consumed_ = 0;
+    std::uint32_t wake_ups_ = 0;
+    std::unordered_map<std::uint32_t, const Mlx5Poster*> posters_;  // by queue pair number
+};
+
+// An operation on an aligned 64-bit word of the peer's. The old value lands in `memory`.
+struct Mlx5Atomic {
+    enum class Kind : std::uint8_t { fetch_and_add, compare_and_swap };
+
+    Kind kind = Kind::fetch_and_add;
+    std::uint64_t operand = 0;  // what is added or swapped in
+    std::uint64_t expected = 0;
+};
+
+class Mlx5Poster final : public Poster {
+public:
+    // Throws an Error unless the ring holds `capacity` of the longest entries.
+    Mlx5Poster(std::uint32_t qp_number, const mlx5dv_qp& layout, const ibv_qp_cap& capacity,
+               Mlx5CompletionQueue& completions);
+    ~Mlx5Poster() override;
+
+    // Sends and writes.
+    void add(const WorkRequest& request) override;
+    // Ignores the request's opcode.
+    void add_atomic(const WorkRequest& request, const Mlx5Atomic& atomic);
+    int ring(bool signal_last) override;
+
+    std::uint64_t id_at(std::uint16_t counter) const { return ids_[counter & block_mask_]; }
+
+private:
+    std::byte* entry() const {
+        return ring_ + std::size_t{produced_ & block_mask_} * MLX5_SEND_WQE_BB;
+    }
+    std::byte* copy_wrapping(std::byte* cursor, Bytes bytes) const;
+    void finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes);
+
+    std::byte* ring_;
+    std::byte* ring_end_;
+    std::uint32_t block_mask_;
+    std::uint32_t produced_ = 0;  // blocks
+    std::uint32_t qp_number_;
+    mlx5_wqe_ctrl_seg* last_ = nullptr;
+    __be32* doorbell_record_;
+    std::byte* register_;
+    std::uint32_t register_bytes_;
+    std::uint32_t register_offset_ = 0;
+    std::vector<std::uint64_t> ids_;  // by an entry's first block
+    Mlx5CompletionQueue& completions_;
+};
+
+}  // namespace qpchain::verbs

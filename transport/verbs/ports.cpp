@@ -1,0 +1,251 @@
+#include "transport/verbs/ports.hpp"
+
+#include <arpa/inet.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "transport/verbs/locality.hpp"
+#include "transport/verbs/vendors.hpp"
+
+namespace qpchain::verbs {
+namespace {
+
+constexpr std::uint16_t partition_bits = 0x7fff;  // the top bit says full or limited membership
+
+std::string state_name(ibv_port_state state) {
+    switch (state) {
+        case IBV_PORT_DOWN: return "down";
+        case IBV_PORT_INIT: return "initializing";
+        case IBV_PORT_ARMED: return "armed";
+        case IBV_PORT_ACTIVE: return "active";
+        default: return "unknown";
+    }
+}
+
+// Both fields are one-hot codes.
+std::uint32_t megabits_of(const ibv_port_attr& port) {
+    constexpr std::array<std::uint32_t, 5> lanes{1, 4, 8, 12, 2};
+    constexpr std::array<std::uint32_t, 8> lane_rates{2500,  5000,  10000, 10000,
+                                                      14000, 25000, 50000, 100000};
+    const auto decode = [](const auto& table, unsigned code) {
+        for (std::size_t bit = 0; bit < table.size(); ++bit) {
+            if (code == 1U << bit) return table[bit];
+        }
+        return 0U;
+    };
+    return decode(lanes, port.active_width) * decode(lane_rates, port.active_speed);
+}
+
+struct GidKind {
+    Fabric fabric;
+    bool link_local;
+
+    // Any routable RoCE v2 address beats a link-local one, and that beats RoCE v1.
+    auto merit() const { return std::tuple(fabric > Fabric::roce_v1, !link_local, fabric); }
+};
+
+GidKind kind_of(const ibv_gid_entry& entry) {
+    constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    const std::uint8_t* raw = entry.gid.raw;
+    if (entry.gid_type == IBV_GID_TYPE_IB) return {Fabric::infiniband, false};
+    if (entry.gid_type == IBV_GID_TYPE_ROCE_V1) return {Fabric::roce_v1, true};
+    if (std::equal(ipv4_prefix.begin(), ipv4_prefix.end(), raw)) {
+        return {Fabric::roce_v2_ipv4, raw[12] == 169 && raw[13] == 254};
+    }
+    return {Fabric::roce_v2_ipv6, raw[0] == 0xfe && (raw[1] & 0xc0) == 0x80};
+}
+
+void choose_gid(Port& port, const VerbsOptions& options) {
+    // A queue pair names its GID in 8 bits. Only Ethernet has a choice worth searching for.
+    const int table = std::min(port.attributes.gid_tbl_len, 256);
+    const bool search = !options.gid_index && port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    const int first = options.gid_index.value_or(0);
+    std::optional<GidKind> best;
+    for (int index = first; index < table && (search || index == first); ++index) {
+        ibv_gid_entry entry{};
+        if (ibv_query_gid_ex(port.context.get(), port.summary.number, index, &entry, 0) != 0) {
+            continue;  // tables have holes
+        }
+        const GidKind kind = kind_of(entry);
+        if (best && kind.merit() <= best->merit()) continue;
+        best = kind;
+        port.gid = entry.gid;
+        port.summary.gid_index = static_cast<std::uint8_t>(index);
+    }
+    if (!best) throw Error(search ? "it has no GID" : cat("it has no GID at index ", first));
+    port.fabric = options.protocol == VerbsProtocol::srd ? Fabric::efa : best->fabric;
+    port.link_local = best->link_local;
+    port.summary.link = name_of(port.fabric);
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    port.summary.gid = inet_ntop(AF_INET6, port.gid.raw, text.data(), text.size());
+}
+
+void choose_pkey(Port& port, std::uint16_t wanted) {
+    for (std::uint16_t index = 0; index < port.attributes.pkey_tbl_len; ++index) {
+        __be16 key = 0;
+        if (ibv_query_pkey(port.context.get(), port.summary.number, index, &key) != 0) continue;
+        port.pkey = be16toh(key) & partition_bits;
+        port.pkey_index = index;
+        if (wanted == 0 || port.pkey == (wanted & partition_bits)) return;
+    }
+    if (wanted != 0) throw Error(cat("it is not in the partition of verbs_pkey ", wanted));
+}
+
+void check_capabilities(const Port& port, const VerbsOptions& options) {
+    ibv_context* context = port.context.get();
+    if (context->device->transport_type == IBV_TRANSPORT_IWARP) {
+        throw Error("iWARP is not supported");
+    }
+    if (options.protocol == VerbsProtocol::srd) {
+        require_srd(context);
+    } else if (context->device->transport_type != IBV_TRANSPORT_IB || offers_srd(context)) {
+        throw Error("it lacks reliable connections (for EFA, set verbs_protocol to srd)");
+    }
+    if (options.posting == VerbsPosting::mlx5) require_mlx5(context);
+}
+
+// Throws an Error that says why the port cannot be used.
+void examine(Port& port, const VerbsOptions& options) {
+    VerbsPort& summary = port.summary;
+    if (const int code = ibv_query_port(port.context.get(), summary.number, &port.attributes)) {
+        throw system_failure("ibv_query_port", code);
+    }
+    summary.state = state_name(port.attributes.state);
+    summary.link = port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET     ? "Ethernet"
+                   : port.attributes.link_layer == IBV_LINK_LAYER_INFINIBAND ? "InfiniBand"
+                                                                             : "other";
+    summary.mtu = 128U << port.attributes.active_mtu;
+    summary.megabits = megabits_of(port.attributes);
+    if ((!options.device.empty() && options.device != summary.device) ||
+        (options.port != 0 && options.port != summary.number)) {
+        throw Error("verbs_device names another");
+    }
+    check_capabilities(port, options);
+    if (port.attributes.state != IBV_PORT_ACTIVE) throw Error("the port is " + summary.state);
+    choose_gid(port, options);
+    choose_pkey(port, options.pkey);
+}
+
+void add_ports_of(ibv_device* device, const VerbsOptions& options, std::vector<Port>& ports) {
+    Port common;
+    common.summary.device = ibv_get_device_name(device);
+    Handle<ibv_context> context(ibv_open_device(device));
+    if (const int code = context ? ibv_query_device(context.get(), &common.limits) : errno;
+        code != 0 || !context) {
+        common.summary.reason = system_failure("cannot open it", code).what();
+        ports.push_back(common);
+        return;
+    }
+    common.context = std::move(context);
+    for (int number = 1; number <= common.limits.phys_port_cnt; ++number) {
+        Port& port = ports.emplace_back(common);
+        port.summary.number = static_cast<std::uint8_t>(number);
+        try {
+            examine(port, options);
+            port.summary.usable = true;
+        } catch (const Error& error) {
+            port.summary.reason = error.what();
+        }
+    }
+}
+
+// Kind and speed come before distance. Otherwise ranks on the socket of a management adapter
+// would choose it, and could not reach the rest.
+void mark_choice(std::vector<Port>& ports) {
+    std::vector<Port*> best;
+    for (Port& port : ports) {
+        if (port.summary.usable) best.push_back(&port);
+    }
+    if (best.empty()) return;
+    std::string why = "the only usable port";
+    const auto keep_highest = [&](auto merit, const char* winner, const char* loser) {
+        auto top = merit(*best.front());
+        for (const Port* port : best) top = std::max(top, merit(*port));
+        for (Port* port : best) port->summary.reason = loser;
+        if (std::erase_if(best, [&](const Port* port) { return merit(*port) < top; }) > 0) {
+            why = winner;
+        }
+    };
+    keep_highest(
+        [](const Port& port) {
+            return std::tuple(port.fabric == Fabric::infiniband, !port.link_local,
+                              port.summary.megabits, port.fabric);
+        },
+        "the fastest port of the best kind", "another port is faster or of a better kind");
+    if (best.front()->context != best.back()->context) {
+        const Locality locality;
+        keep_highest([&](const Port& port) { return locality.shared_cpus(port.context->device); },
+                     "the nearest to this process", "another port is nearer to this process");
+    }
+    if (best.size() > 1) why = "the first of equal ports";
+    for (Port* port : best) port->summary.reason = "an equal port comes first";
+    best.front()->summary.chosen = true;
+    best.front()->summary.reason = why;
+}
+
+// libibverbs prints a warning under this limit even if there is no device, so it is not called.
+void refuse_tiny_memory_limit() {
+    const auto limit = locked_memory_limit();
+    if (geteuid() != 0 && limit && *limit <= 32 * KiB) {
+        throw Error(cat("the locked-memory limit (ulimit -l) of ", format_bytes(*limit),
+                        " is too small for any RDMA device"));
+    }
+}
+
+}  // namespace
+
+std::string_view name_of(Fabric fabric) {
+    switch (fabric) {
+        case Fabric::efa: return "EFA";
+        case Fabric::roce_v1: return "RoCE v1";
+        case Fabric::roce_v2_ipv6: return "RoCE v2 over IPv6";
+        case Fabric::roce_v2_ipv4: return "RoCE v2 over IPv4";
+        case Fabric::infiniband: return "InfiniBand";
+    }
+    return "an unknown fabric";
+}
+
+std::optional<std::uint64_t> locked_memory_limit() {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+    return limit.rlim_cur;
+}
+
+std::vector<Port> survey_ports(const VerbsOptions& options) {
+    refuse_tiny_memory_limit();
+    int count = 0;
+    const Handle<ibv_device*> devices(ibv_get_device_list(&count));
+    // ENOSYS is a kernel without RDMA.
+    if (!devices && errno != ENOSYS) throw system_failure("ibv_get_device_list");
+    std::vector<Port> ports;
+    for (int i = 0; devices && i < count; ++i) add_ports_of(devices.get()[i], options, ports);
+    mark_choice(ports);
+    return ports;
+}
+
+Port choose_port(const VerbsOptions& options) {
+    std::vector<std::string> reasons;
+    for (Port& port : survey_ports(options)) {
+        const VerbsPort& summary = port.summary;
+        if (summary.chosen) return std::move(port);
+        reasons.push_back(cat(summary.device, summary.number != 0 ? cat(':', summary.number) : "",
+                              ": ", summary.reason));
+    }
+    const std::string why =
+        reasons.empty() ? "no RDMA device" : cat("no usable RDMA port (", join(reasons, "; "), ")");
+    std::vector<std::string> requests;
+    if (!options.device.empty()) requests.push_back("verbs_device=" + options.device);
+    if (options.port != 0) requests.push_back(cat("port ", options.port));
+    if (options.gid_index) requests.push_back(cat("verbs_gid_index=", *options.gid_index));
+    if (options.pkey != 0) requests.push_back(cat("verbs_pkey=", options.pkey));
+    if (options.protocol == VerbsProtocol::srd) requests.emplace_back("verbs_protocol=srd");
+    if (options.posting == VerbsPosting::mlx5) requests.emplace_back("verbs_posting=mlx5");
+    if (requests.empty()) throw Error(why);
+    throw UnsupportedRequest(cat(parameter_prefix, join(requests), ": ", why));
+}
+
+}  // namespace qpchain::verbs

@@ -1,0 +1,37 @@
+// Finding the machine's RDMA ports and choosing one.
+#pragma once
+
+#include <vector>
+
+#include "transport/verbs/handles.hpp"
+#include "transport/verbs/verbs_transport.hpp"
+
+namespace qpchain::verbs {
+
+// Ports of different kinds cannot talk. Later ones are preferred.
+enum class Fabric : std::uint8_t { efa, roce_v1, roce_v2_ipv6, roce_v2_ipv4, infiniband };
+
+std::string_view name_of(Fabric fabric);
+
+struct Port {
+    VerbsPort summary;
+    std::shared_ptr<ibv_context> context;  // shared by the ports of a device
+    ibv_device_attr limits{};
+    ibv_port_attr attributes{};
+    Fabric fabric = Fabric::infiniband;
+    ibv_gid gid{};
+    bool link_local = false;  // a RoCE port without a routable address
+    std::uint16_t pkey = 0;
+    std::uint16_t pkey_index = 0;
+};
+
+// Marks at most one as chosen.
+std::vector<Port> survey_ports(const VerbsOptions& options);
+
+// Throws an Error with every port's reason if none is usable.
+Port choose_port(const VerbsOptions& options);
+
+// In bytes; nothing if there is no limit.
+std::optional<std::uint64_t> locked_memory_limit();
+
+}  // namespace qpchain::verbs

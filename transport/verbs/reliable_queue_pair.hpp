@@ -1,0 +1,72 @@
+// A queue pair on a reliable connection, RC or XRC.
+//
+// A tiny message travels inside its work request, and any other from a staging buffer; either
+// way the device finishes it unaided, so it retires at once. A write goes straight from the
+// caller's memory, in pieces no longer than the port allows, of which the last carries the notice.
+#pragma once
+
+#include "transport/verbs/queue_pair.hpp"
+#include "transport/verbs/receive_queue.hpp"
+#include "transport/verbs/send_queue.hpp"
+
+namespace qpchain::verbs {
+
+class ReliableQueuePair : public VerbsQueuePair, Sender, Receiver {
+public:
+    ~ReliableQueuePair() override;
+
+    bool post_send(const Send& send) final;
+    bool post_write(const Write& write) final;
+    void ring_doorbell() final;
+    bool peek(Arrival& arrival, std::size_t header_bytes) final;
+    void pop() final;
+
+protected:
+    ReliableQueuePair(Resources& resources, const Peer& peer, const QpAttributes& attributes,
+                      VerbsReceiveQueue& receives);
+
+    // For the constructor of a subclass. Messages come in through `inbound`.
+    void start(std::shared_ptr<SendQueue> sends, ibv_qp* inbound);
+    SendQueue& sends() const { return *sends_; }
+
+    Route route_;
+
+private:
+    void on_sent(bool staged, bool ends_write) final;
+    void on_room() final;
+    void on_send_failure(std::string_view cause) final { fail(cause); }
+    void on_arrival(std::uint32_t buffer) final;
+    void on_receive_failure(std::string_view cause) final { fail(cause); }
+    bool wants_failures() const final { return !broken_; }
+
+    bool has_room() const { return in_flight_ < send_depth_ && sends_->has_room(); }
+    bool refuse();
+    void add(WorkRequest& request, const SendQueue::Entry& entry);
+    void continue_write();
+    std::uint32_t take_oldest();
+
+    VerbsReceiveQueue& receives_;
+    StagingPool* staging_ = nullptr;  // null if every message fits inline
+    std::shared_ptr<SendQueue> sends_;
+    SignalPace pace_;
+    std::uint32_t in_flight_ = 0;
+    std::uint32_t staged_ = 0;
+    // The rest of a write with more pieces than the queue had room for.
+    WorkRequest write_;
+    std::uint64_t write_bytes_left_ = 0;
+    // Arrivals not yet popped, chained through their buffers.
+    std::uint32_t arrivals_ = 0;
+    std::uint32_t oldest_ = 0;
+    std::uint32_t newest_ = 0;
+};
+
+// The steps of ibv_modify_qp, for RC and for both halves of XRC.
+void initialize(const Device& device, ibv_qp* pair, bool takes_writes);
+void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::uint32_t remote_qp,
+               std::uint32_t remote_psn, std::uint32_t own_psn);
+
+std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const Peer& peer,
+                                              const QpAttributes& attributes,
+                                              VerbsReceiveQueue& receives);
+
+}  // namespace qpchain::verbs

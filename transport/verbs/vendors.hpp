@@ -1,0 +1,39 @@
+// Every call into libefa and libmlx5. Either may be left out of a build, and then its functions
+// here say so.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transport/verbs/handles.hpp"
+
+namespace qpchain::verbs {
+
+struct SrdLimits {
+    std::uint32_t send_depth = 0;
+    std::uint32_t receive_depth = 0;
+    std::uint32_t inline_bytes = 0;
+    std::uint32_t rdma_bytes = 0;  // in one read or write
+    bool reads = false;
+    bool writes = false;
+    bool rnr_retry = false;
+};
+
+bool offers_srd(ibv_context* context);
+// Throws an Error that says what is missing.
+SrdLimits require_srd(ibv_context* context);
+// As ibv_create_qp_ex.
+ibv_qp* create_srd_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes);
+
+class CompletionQueue;
+class Poster;
+
+// Throws an Error that says what is missing.
+void require_mlx5(ibv_context* context);
+// Takes over polling and arming of a new queue, which may then serve mlx5 posters only.
+std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> queue, std::uint32_t entries);
+// Takes over the send ring of a new queue pair, whose sends complete in `completions`.
+std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
+                                       CompletionQueue& completions);
+
+}  // namespace qpchain::verbs

@@ -1,0 +1,132 @@
+#include "transport/verbs/verbs_transport.hpp"
+
+#include <unordered_map>
+
+#include "transport/verbs/srd_queue_pair.hpp"
+#include "transport/verbs/xrc.hpp"
+
+namespace qpchain {
+namespace verbs {
+namespace {
+
+class VerbsTransport final : public Transport {
+public:
+    VerbsTransport(const VerbsOptions& options, MemoryWatcher* watcher,
+                   std::function<void(const std::string&)> warn)
+        : resources_(options, watcher, std::move(warn), counters_) {
+        const auto& srd = resources_.srd;
+        if (srd) srd_.emplace(resources_);
+        capabilities_.shared_receives = !srd && resources_.device.limits().max_srq > 0;
+        capabilities_.remote_write = !srd || srd->reads || srd->writes;
+    }
+
+    std::string_view name() const override { return "verbs"; }
+
+    std::string describe() const override {
+        const Device& device = resources_.device;
+        const VerbsPort& port = device.port().summary;
+        return cat(device.name(), ", ", port.link, ", GID ", port.gid_index, ", MTU ",
+                   device.identity().mtu, ", ", describe_mode());
+    }
+
+    Blob identity() const override {
+        Blob blob = blob_of(resources_.device.identity());
+        append(blob, bytes_of(transfers()));
+        return blob;
+    }
+
+    void add_peer(PeerId peer, Bytes identity) override {
+        const Identity port = resources_.device.reachable(identity);
+        if (take<Transfers>(identity) != transfers() || !identity.empty()) {
+            throw Error(
+                cat("the peer's verbs identity is malformed, or its device moves large "
+                    "buffers in another way than ",
+                    resources_.device.name()));
+        }
+        peers_[peer] = {peer, port};
+    }
+
+    std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
+        if (srd_) return make_srd_receive_queue(resources_, attributes);
+        ibv_xrcd* domain = attributes.mode == ReceiveMode::xrc ? xrc().handle() : nullptr;
+        return std::make_unique<VerbsReceiveQueue>(resources_, attributes, domain);
+    }
+
+    std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
+                                                 ReceiveQueue& receives) override {
+        const auto known = peers_.find(peer);
+        if (known == peers_.end()) throw Error(cat("verbs does not know peer ", peer));
+        if (attributes.send_depth == 0) throw Error("a send queue needs a depth of at least 1");
+        if (srd_)
+            return make_srd_queue_pair(resources_, *srd_, known->second, attributes, receives);
+        auto& queue = dynamic_cast<VerbsReceiveQueue&>(receives);
+        return attributes.mode == ReceiveMode::xrc
+                   ? xrc().make_queue_pair(known->second, attributes, queue)
+                   : make_rc_queue_pair(resources_, known->second, attributes, queue);
+    }
+
+    Region register_memory(Bytes memory, Access access) override {
+        return capabilities_.remote_write ? resources_.cache.acquire(memory, access) : nullptr;
+    }
+
+    bool poll(std::vector<PeerId>& stirred) override {
+        const bool any = resources_.completions.poll();
+        if (srd_) srd_->after_poll();
+        resources_.cache.drop_released();
+        if (resources_.stirred.empty()) return any;
+        stirred.insert(stirred.end(), resources_.stirred.begin(), resources_.stirred.end());
+        resources_.stirred.clear();
+        return true;
+    }
+
+    bool arm() override { return resources_.completions.arm() && resources_.stirred.empty(); }
+    int wake_descriptor() const override { return resources_.completions.wake_descriptor(); }
+    void quiesce() override { resources_.quiesced = true; }
+
+private:
+    // Generations of EFA differ in this, and both ends of a write must agree.
+    enum class Transfers : std::uint8_t { none, reads, writes };
+
+    Transfers transfers() const {
+        const auto& srd = resources_.srd;
+        if (!srd || srd->writes) return Transfers::writes;
+        return srd->reads ? Transfers::reads : Transfers::none;
+    }
+
+    const char* describe_mode() const {
+        if (srd_) {
+            return transfers() == Transfers::writes  ? "SRD with RDMA write"
+                   : transfers() == Transfers::reads ? "SRD with RDMA read"
+                                                     : "SRD without RDMA";
+        }
+        switch (resources_.posting) {
+            case VerbsPosting::mlx5: return "mlx5 direct posting";
+            case VerbsPosting::extended: return "extended posting";
+            default: return "classic posting";
+        }
+    }
+
+    XrcDomain& xrc() { return xrc_ ? *xrc_ : xrc_.emplace(resources_); }
+
+    Resources resources_;
+    std::unordered_map<PeerId, Peer> peers_;
+    std::optional<XrcDomain> xrc_;
+    std::optional<SrdEndpoint> srd_;
+};
+
+}  // namespace
+}  // namespace verbs
+
+std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, MemoryWatcher* watcher,
+                                                std::function<void(const std::string&)> warn) {
+    return std::make_unique<verbs::VerbsTransport>(options, watcher, std::move(warn));
+}
+
+std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options) {
+    std::vector<VerbsPort> summaries;
+    for (verbs::Port& port : verbs::survey_ports(options))
+        summaries.push_back(std::move(port.summary));
+    return summaries;
+}
+
+}  // namespace qpchain
