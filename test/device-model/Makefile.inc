@@ -18,3 +18,12 @@ libdevice_model_la_SOURCES = \
     test/device-model/queue_pair_state.cpp \
     test/device-model/receive_queue.cpp \
     test/device-model/scheduler.cpp
+
+check_PROGRAMS += test/device-model/model_test
+TESTS += test/device-model/model_test
+test_device_model_model_test_SOURCES = \
+    test/device-model/connection_test.cpp \
+    test/device-model/fabric_test.cpp \
+    test/device-model/mlx5_test.cpp \
+    test/device-model/test_ends.cpp test/device-model/test_ends.hpp
+test_device_model_model_test_LDADD = libdevice_model.la libsupport.la $(CMOCKA_LIBS)
