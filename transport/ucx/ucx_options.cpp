@@ -7,6 +7,9 @@ void declare_parameters(UcxOptions& options, Parameters& parameters) {
         "ucx_devices", options.devices,
         "Network devices for the ucx transport, as in UCX_NET_DEVICES (mlx5_0:1,eth0); empty "
         "leaves the choice to UCX"));
+    parameters.push_back(choice_parameter(
+        "ucx_writes", options.writes, {"auto", "put", "message"},
+        "How the ucx transport moves large buffers; auto is put where a device has RDMA"));
 }
 
 }  // namespace qpchain

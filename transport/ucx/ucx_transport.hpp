@@ -1,21 +1,35 @@
 // Queue pairs over UCP, for any network that UCX reaches.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "support/parameter.hpp"
+#include "transport/memory_watcher.hpp"
 #include "transport/transport.hpp"
 
 namespace qpchain {
 
+// How post_write moves data. Neither way copies it at the sender.
+enum class UcxWrites : std::uint8_t {
+    automatic,  // put where a device has RDMA, otherwise message
+    put,        // remote memory access, then a notice once the peer has acknowledged it
+    message,    // active messages that the receiver copies into place; no acknowledgement
+};
+
 struct UcxOptions {
     std::string devices;  // as in UCX_NET_DEVICES; empty leaves the choice to UCX
+    UcxWrites writes = UcxWrites::automatic;
 };
 
 void declare_parameters(UcxOptions& options, Parameters& parameters);
 
 // Throws an Error that says why if UCX is not built in or has no usable device.
-std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& options);
+//
+// UCX and Open MPI each watch munmap by patching it, and the later patch hides the earlier one. So
+// if the process uses a `watcher`, pass it: UCX's registration cache is then fed from it.
+std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& options,
+                                              MemoryWatcher* watcher = nullptr);
 
 }  // namespace qpchain

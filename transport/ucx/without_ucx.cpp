@@ -3,7 +3,8 @@
 
 namespace qpchain {
 
-std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& /*options*/) {
+std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& /*options*/,
+                                              MemoryWatcher* /*watcher*/) {
     throw Error("qpchain was built without UCX");
 }
 

@@ -1,0 +1,308 @@
+// The ucx transport over TCP on the loopback device, with both processes in this one.
+#include <poll.h>
+#include <ucm/api/ucm.h>
+#include <ucs/debug/log_def.h>
+#include <unistd.h>
+
+#include <ctime>
+#include <utility>
+
+#include "transport/ucx/link.hpp"
+#include "transport/ucx/ucx_transport.hpp"
+
+#include "test/cmocka.hpp"
+
+namespace qpchain {
+namespace {
+
+constexpr std::array both_ways{UcxWrites::message, UcxWrites::put};
+constexpr QpAttributes regular{
+    .label = "regular", .send_depth = 8, .receive_depth = 1 << 16, .buffer_bytes = 4000};
+constexpr QpAttributes bulk{.label = "bulk", .send_depth = 8, .receive_depth = 8, .bulk = true};
+
+unsigned ucx_complaints = 0;
+
+UcxOptions on_loopback(UcxWrites writes = UcxWrites::automatic) {
+    return {.devices = "lo", .writes = writes};
+}
+
+template <class Condition>
+void wait_until(Condition condition) {
+    const std::time_t deadline = std::time(nullptr) + 20;
+    while (!condition()) assert_true(std::time(nullptr) < deadline);
+}
+
+template <class Action>
+std::string error_of(Action action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "no error";
+}
+
+struct Process {
+    explicit Process(UcxWrites writes) : transport(open_ucx_transport(on_loopback(writes))) {}
+
+    void meet(Bytes identity, const QpAttributes& attributes) {
+        transport->add_peer(0, identity);
+        receives = transport->create_receive_queue(attributes);
+        queue_pair = transport->create_queue_pair(0, attributes, *receives);
+        receives->post(attributes.receive_depth);
+    }
+    bool poll() { return transport && transport->poll(stirred); }
+    bool has_arrival() {
+        poll();
+        return queue_pair->peek(arrival, 0);
+    }
+    std::string await_failure() {
+        wait_until([&] { return poll(), !queue_pair->failure().empty(); });
+        assert_false(stirred.empty());
+        return queue_pair->failure();
+    }
+    void exit() {
+        region.reset();
+        queue_pair.reset();
+        receives.reset();
+        transport.reset();
+    }
+
+    std::unique_ptr<Transport> transport;
+    Blob memory;
+    Region region;
+    std::unique_ptr<ReceiveQueue> receives;
+    std::unique_ptr<QueuePair> queue_pair;
+    std::vector<PeerId> stirred;
+    Arrival arrival;
+};
+
+// Two processes, and one message exchanged so that UCX has finished connecting them.
+struct Connected {
+    explicit Connected(const QpAttributes& attributes, UcxWrites writes = UcxWrites::automatic)
+        : a(writes), b(writes) {
+        a.meet(b.transport->identity(), attributes);
+        b.meet(a.transport->identity(), attributes);
+        a.queue_pair->connect(b.queue_pair->address());
+        b.queue_pair->connect(a.queue_pair->address());
+        a.queue_pair->post_send({});
+        a.queue_pair->ring_doorbell();
+        wait_until([&] { return a.poll(), b.has_arrival(); });
+        b.queue_pair->pop();
+        wait_until([&] { return !(int{a.poll()} + int{b.poll()}); });
+    }
+
+    void start_write(std::size_t bytes) {
+        a.memory.assign(bytes, std::byte{1});
+        b.memory.assign(bytes, std::byte{0});
+        a.region = a.transport->register_memory(a.memory, Access::local_read);
+        b.region = b.transport->register_memory(b.memory, Access::remote_write);
+        assert_true(a.queue_pair->post_write({a.memory, a.region.get(),
+                                              reinterpret_cast<std::uintptr_t>(b.memory.data()),
+                                              b.region->remote_key()}));
+    }
+
+    Process a;
+    Process b;
+};
+
+// A peer that sends whatever frames a test gives it.
+struct HandDriven {
+    HandDriven() : link(worker, *ucx::unseal(target.transport->identity()), counters) {
+        target.meet(ucx::seal(worker.address()),
+                    {.label = "small", .receive_depth = 4, .buffer_bytes = 8});
+        const Blob address = target.queue_pair->address();
+        Bytes contents = *ucx::unseal(address);
+        id = take<ucx::QueuePairAddress>(contents)->id;
+    }
+
+    void send(ucx::FrameKind kind, std::uint32_t position, Bytes body) {
+        link.hold({id, kind, ucx::first_sequence + position, position}, body, {}, {});
+        link.flush();
+        wait_until([&] { return worker.progress(), target.poll(), link.is_idle(); });
+    }
+
+    Process target{UcxWrites::message};
+    ucx::Worker worker{on_loopback(), nullptr};
+    TransportCounters counters;
+    ucx::Link link;
+    std::uint64_t id = 0;
+};
+
+// The socket fills in the middle of a message, and the sender never polls again.
+void what_has_retired_needs_no_more_from_the_sender(void**) {
+    Connected pair(regular);
+    QueuePair& sender = *pair.a.queue_pair;
+    const Blob payload(regular.buffer_bytes);
+    while (sender.post_send({.payload = payload})) sender.ring_doorbell();
+    assert_int_equal(sender.posted() - sender.retired(), regular.send_depth);
+    for (Ticket ticket = 2; ticket <= sender.retired(); ++ticket) {
+        wait_until([&] { return pair.b.has_arrival(); });
+        pair.b.queue_pair->pop();
+    }
+}
+
+void held_sends_leave_as_one_message(void**) {
+    Connected pair(regular);
+    const std::uint64_t before = pair.a.transport->counters().doorbells;
+    const Blob payload(regular.buffer_bytes);
+    for (int i = 0; i < 8; ++i) assert_true(pair.a.queue_pair->post_send({.payload = payload}));
+    pair.a.queue_pair->ring_doorbell();
+    assert_int_equal(pair.a.transport->counters().doorbells, before + 1);
+}
+
+void frames_are_put_back_in_order(void**) {
+    HandDriven peer;
+    for (const std::uint32_t position : {2, 1, 0}) {
+        assert_false(peer.target.has_arrival());
+        peer.send(ucx::FrameKind::send, position, {});
+    }
+    for (std::uint32_t position = 0; position < 3; ++position) {
+        wait_until([&] { return peer.target.has_arrival(); });
+        assert_int_equal(peer.target.arrival.immediate, position);
+        peer.target.queue_pair->pop();
+    }
+}
+
+void bad_frames_fail_the_queue_pair(void**) {
+    const auto check = [](ucx::FrameKind kind, std::uint32_t position, Bytes body,
+                          const char* cause) {
+        HandDriven peer;
+        peer.send(kind, position, body);
+        ASSERT_CONTAINS(peer.target.await_failure(), cause);
+        assert_false(peer.target.has_arrival());
+    };
+    check(ucx::FrameKind::send, 0, Blob(9), "longer than a receive");
+    check(ucx::FrameKind::send, 4, {}, "no receive was posted");
+    check(ucx::FrameKind::piece, 0, Blob(3), "outside registered memory");
+    check(ucx::FrameKind{99}, 0, {}, "unknown kind");
+}
+
+void a_released_region_is_not_written(void**) {
+    Connected pair(bulk, UcxWrites::message);
+    pair.start_write(100);
+    pair.b.region.reset();
+    ASSERT_CONTAINS(pair.b.await_failure(), "outside registered memory");
+    assert_true(pair.b.memory == Blob(100));
+}
+
+void a_sleeping_sender_wakes_to_finish_a_write(void**) {
+    for (const UcxWrites writes : both_ways) {
+        Connected pair(bulk, writes);
+        pair.start_write(32 * MiB);
+        unsigned wakes = 0;
+        wait_until([&] {
+            if (!pair.a.transport->arm() || pair.a.poll()) return false;
+            if (pair.a.queue_pair->retired() == pair.a.queue_pair->posted()) return true;
+            pollfd wait{pair.a.transport->wake_descriptor(), POLLIN, 0};
+            wait_until([&] { return pair.b.poll(), poll(&wait, 1, 0) == 1; });
+            ++wakes;
+            return false;
+        });
+        wait_until([&] { return pair.b.has_arrival(); });
+        assert_true(wakes > 0);
+        assert_true(pair.a.memory == pair.b.memory);
+    }
+}
+
+void a_closed_queue_pair_and_a_lost_peer_are_reported(void**) {
+    Connected pair(regular);
+    pair.b.queue_pair.reset();
+    ASSERT_CONTAINS(pair.a.await_failure(), "closed its end");
+
+    // The put is never acknowledged. It is short because UCX 1.13 fails an assertion of its own if
+    // a TCP connection is reset while the socket is full.
+    Connected writing(bulk, UcxWrites::put);
+    writing.start_write(100);
+    writing.b.exit();
+    assert_false(writing.a.await_failure().empty());
+    assert_true(writing.a.queue_pair->retired() < writing.a.queue_pair->posted());
+}
+
+void a_peer_that_quiesced_may_go(void**) {
+    Connected pair(regular);
+    pair.b.transport->quiesce();
+    pair.b.exit();
+    for (int i = 0; i < 20; ++i) {
+        usleep(1000);
+        pair.a.poll();
+        assert_true(pair.a.queue_pair->post_send({}));
+        pair.a.queue_pair->ring_doorbell();
+    }
+    assert_string_equal(pair.a.queue_pair->failure().c_str(), "");
+}
+
+void closing_waits_for_no_peer(void**) {
+    for (const UcxWrites writes : both_ways) {
+        Connected pair(bulk, writes);
+        pair.start_write(32 * MiB);
+        pair.a.transport->quiesce();
+        pair.a.exit();
+        // UCP 1.13 aborts if it cannot acknowledge a put that it imitates.
+        if (writes == UcxWrites::put) continue;
+        assert_false(pair.b.await_failure().empty());
+        assert_false(pair.b.has_arrival());
+    }
+}
+
+void bad_settings_and_handshakes_are_refused(void**) {
+    Connected pair(regular);
+    ASSERT_CONTAINS(pair.a.transport->describe(), "on tcp/lo; writes by message");
+    Blob identity = pair.b.transport->identity();
+    identity.pop_back();
+    ASSERT_CONTAINS(error_of([&] { pair.a.transport->add_peer(1, identity); }), "malformed");
+    ASSERT_CONTAINS(error_of([&] { pair.a.queue_pair->connect(identity); }), "malformed");
+    assert_int_equal(ucx_complaints, 0);
+    ASSERT_CONTAINS(error_of([] { open_ucx_transport({.devices = "absent0"}); }),
+                    "coll_qpchain_ucx_devices=absent0");
+    ucx_complaints = 0;
+}
+
+void released_pages_reach_ucx_through_the_watcher(void**) {
+    struct Watcher : MemoryWatcher {
+        bool watch(Callback wanted, void*) override { return (callback = wanted) != nullptr; }
+        void unwatch(void*) override { callback = nullptr; }
+        Callback callback = nullptr;
+    } watcher;
+    auto transport = open_ucx_transport(on_loopback(), &watcher);
+    std::size_t seen = 0;
+    const auto note = [](ucm_event_type_t, ucm_event_t* event, void* bytes) {
+        *static_cast<std::size_t*>(bytes) = event->vm_unmapped.size;
+    };
+    assert_int_equal(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note, &seen), UCS_OK);
+    watcher.callback(nullptr, &seen, 12345);
+    ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, note, &seen);
+    assert_int_equal(seen, 12345);
+    transport.reset();
+    assert_null(watcher.callback);
+}
+
+}  // namespace
+}  // namespace qpchain
+
+int main() {
+    using namespace qpchain;
+    ucs_log_push_handler([](const char*, unsigned, const char*, ucs_log_level_t level,
+                            const ucs_log_component_config_t*, const char*, va_list) {
+        if (level <= UCS_LOG_LEVEL_WARN) ++ucx_complaints;
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    });
+    CMUnitTest tests[] = {
+        cmocka_unit_test(what_has_retired_needs_no_more_from_the_sender),
+        cmocka_unit_test(held_sends_leave_as_one_message),
+        cmocka_unit_test(frames_are_put_back_in_order),
+        cmocka_unit_test(bad_frames_fail_the_queue_pair),
+        cmocka_unit_test(a_released_region_is_not_written),
+        cmocka_unit_test(a_sleeping_sender_wakes_to_finish_a_write),
+        cmocka_unit_test(a_closed_queue_pair_and_a_lost_peer_are_reported),
+        cmocka_unit_test(a_peer_that_quiesced_may_go),
+        cmocka_unit_test(closing_waits_for_no_peer),
+        cmocka_unit_test(bad_settings_and_handshakes_are_refused),
+        cmocka_unit_test(released_pages_reach_ucx_through_the_watcher),
+    };
+    // Whatever UCX prints would reach a user's terminal, so it fails the test.
+    for (CMUnitTest& test : tests) {
+        test.teardown_func = [](void**) { return std::exchange(ucx_complaints, 0) == 0 ? 0 : -1; };
+    }
+    return cmocka_run_group_tests_name("ucx transport", tests, nullptr, nullptr);
+}

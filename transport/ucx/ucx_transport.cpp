@@ -1,0 +1,150 @@
+#include "transport/ucx/ucx_transport.hpp"
+
+#include <algorithm>
+#include <new>
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+#include "transport/ucx/queue_pair.hpp"
+
+namespace qpchain {
+namespace ucx {
+namespace {
+
+// Asking first costs two more messages, each of them two system calls on TCP.
+constexpr std::uint32_t tcp_eager_bytes = 128 * KiB;
+// How long quiesce waits for a peer that has stopped reading.
+constexpr unsigned linger_ms = 100;
+
+bool uses_puts(UcxWrites writes, const Worker& worker) {
+    return writes == UcxWrites::automatic ? worker.has_rdma() : writes == UcxWrites::put;
+}
+
+class UcxTransport final : public Transport {
+public:
+    UcxTransport(const UcxOptions& options, MemoryWatcher* watcher)
+        : worker_(options, watcher),
+          board_{counters_, Regions(worker_.context(), uses_puts(options.writes, worker_))} {
+        capabilities_.remote_write = true;
+        if (!worker_.has_rdma()) capabilities_.eager_bytes = tcp_eager_bytes;
+        ucp_am_handler_param_t handler{};
+        handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                             UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        handler.id = frames_message_id;
+        handler.flags = UCP_AM_FLAG_WHOLE_MSG;
+        handler.cb = on_message;
+        handler.arg = this;
+        const ucs_status_t status = ucp_worker_set_am_recv_handler(worker_.handle(), &handler);
+        if (status != UCS_OK)
+            throw Error(describe_failure("ucp_worker_set_am_recv_handler", status));
+    }
+
+    std::string_view name() const override { return "ucx"; }
+
+    std::string describe() const override {
+        return cat("UCX ", ucp_get_version_string(), " on ", join(worker_.resources()),
+                   "; writes by ", board_.regions.are_mapped() ? "put" : "message");
+    }
+
+    Blob identity() const override { return seal(worker_.address()); }
+
+    void add_peer(PeerId peer, Bytes identity) override {
+        const auto address = unseal(identity);
+        if (!address || address->empty()) throw Error("the peer's ucx identity is malformed");
+        links_.try_emplace(peer, worker_, *address, counters_);
+    }
+
+    std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
+        if (attributes.mode != ReceiveMode::per_peer) {
+            throw UnsupportedRequest("the ucx transport has only per-peer receive queues");
+        }
+        return std::make_unique<UcxReceiveQueue>(attributes.buffer_bytes, counters_);
+    }
+
+    std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
+                                                 ReceiveQueue& receives) override {
+        const auto found = links_.find(peer);
+        if (found == links_.end()) throw Error(cat("the ucx transport has no peer ", peer));
+        if (!found->second.failure().empty()) throw Error(found->second.failure());
+        return std::make_unique<UcxQueuePair>(board_, found->second, peer, attributes,
+                                              static_cast<UcxReceiveQueue&>(receives));
+    }
+
+    Region register_memory(Bytes memory, Access access) override {
+        Region region = board_.regions.add(memory, access);
+        if (region) ++counters_.registrations;
+        return region;
+    }
+
+    bool poll(std::vector<PeerId>& stirred) override {
+        const bool moved = worker_.progress();
+        if (board_.stirred.empty()) return moved;
+        stirred.insert(stirred.end(), board_.stirred.begin(), board_.stirred.end());
+        board_.stirred.clear();
+        return true;
+    }
+
+    // UCP wakes only for what comes after a progress call that found nothing.
+    bool arm() override {
+        return !worker_.progress() && board_.stirred.empty() &&
+               ucp_worker_arm(worker_.handle()) == UCS_OK;
+    }
+
+    int wake_descriptor() const override { return worker_.wake_descriptor(); }
+
+    // A peer may still be polling when this process closes its endpoints, so it is told first.
+    void quiesce() override {
+        board_.quiesced = true;
+        for (const auto& [id, queue_pair] : board_.queue_pairs) {
+            queue_pair->tell_peer(FrameKind::departed);
+        }
+        for (auto& [peer, link] : links_) {
+            link.expect_departure();
+            link.flush();
+        }
+        const auto is_idle = [](const auto& entry) { return entry.second.is_idle(); };
+        worker_.progress_until([&] { return std::all_of(links_.begin(), links_.end(), is_idle); },
+                               linger_ms);
+    }
+
+private:
+    static ucs_status_t on_message(void* self, const void* /*header*/, std::size_t /*header_bytes*/,
+                                   void* data, std::size_t bytes,
+                                   const ucp_am_recv_param_t* params) noexcept {
+        if (params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) return UCS_ERR_UNSUPPORTED;
+        static_cast<UcxTransport*>(self)->dispatch({static_cast<const std::byte*>(data), bytes});
+        return UCS_OK;
+    }
+
+    // Frames for a queue pair that is gone are dropped.
+    void dispatch(Bytes frames) {
+        while (const auto header = take<FrameHeader>(frames)) {
+            const auto found = board_.queue_pairs.find(header->queue_pair);
+            UcxQueuePair* target = found == board_.queue_pairs.end() ? nullptr : found->second;
+            if (header->body_bytes > frames.size()) {
+                if (target) target->fail("a frame is longer than its message");
+                return;
+            }
+            try {
+                if (target) target->receive(*header, frames.first(header->body_bytes));
+            } catch (const std::bad_alloc&) {
+                // It must not unwind through UCX.
+                target->fail("out of memory");
+            }
+            frames = frames.subspan(header->body_bytes);
+        }
+    }
+
+    Worker worker_;
+    Switchboard board_;
+    std::unordered_map<PeerId, Link> links_;
+};
+
+}  // namespace
+}  // namespace ucx
+
+std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& options, MemoryWatcher* watcher) {
+    return std::make_unique<ucx::UcxTransport>(options, watcher);
+}
+
+}  // namespace qpchain
