@@ -27,3 +27,4 @@ test_device_model_model_test_SOURCES = \
     test/device-model/mlx5_test.cpp \
     test/device-model/test_ends.cpp test/device-model/test_ends.hpp
 test_device_model_model_test_LDADD = libdevice_model.la libsupport.la $(CMOCKA_LIBS)
+EXTRA_DIST += test/device-model/README.md

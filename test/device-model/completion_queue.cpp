@@ -155,36 +155,36 @@ void orphan_completions(CompletionQueue& queue, std::uint32_t queue_pair) {
 
 extern "C" {
 
-ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* queue_context,
-                      ibv_comp_channel* channel, int vector) {
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int vector) {
     const auto lock = lock_fabric();
     ibv_cq_init_attr_ex wanted{};
-    wanted.cqe = static_cast<std::uint32_t>(entries);
-    wanted.cq_context = queue_context;
+    wanted.cqe = static_cast<std::uint32_t>(cqe);
+    wanted.cq_context = cq_context;
     wanted.channel = channel;
     wanted.comp_vector = static_cast<std::uint32_t>(vector);
     CompletionQueue* queue = create_completion_queue(context, wanted);
     return queue ? queue->plain() : nullptr;
 }
 
-int ibv_resize_cq(ibv_cq* handle, int entries) {
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
     const auto lock = lock_fabric();
-    CompletionQueue& queue = model_of(handle);
+    CompletionQueue& queue = model_of(cq);
     const Device& device = device_of(queue.context);
     if (device.is(Family::efa)) return EOPNOTSUPP;
     if (queue.ring) return violation("ibv_resize_cq moves the ring of a direct queue");
-    const auto wanted = static_cast<std::uint32_t>(entries);
+    const auto wanted = static_cast<std::uint32_t>(cqe);
     if (wanted == 0 || wanted > device.config.max_completions || wanted < queue.entries.size()) {
         return EINVAL;
     }
     if (const int error = injected_failure(Call::create_cq)) return error;
-    queue.cqe = entries;
+    queue.cqe = cqe;
     return 0;
 }
 
-int ibv_destroy_cq(ibv_cq* handle) {
+int ibv_destroy_cq(ibv_cq* cq) {
     const auto lock = lock_fabric();
-    CompletionQueue& queue = model_of(handle);
+    CompletionQueue& queue = model_of(cq);
     if (const int error = check_destroyable("ibv_destroy_cq", &queue, queue)) return error;
     if (auto* channel = static_cast<Channel*>(queue.channel)) {
         channel->events.forget(queue);

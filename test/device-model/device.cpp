@@ -140,13 +140,13 @@ int resolve(Device& device, const ibv_ah_attr& address, Port*& destination) {
 
 extern "C" {
 
-ibv_device** ibv_get_device_list(int* count) {
+ibv_device** ibv_get_device_list(int* num_devices) {
     const auto lock = lock_fabric();
     auto list = std::make_shared<std::vector<ibv_device*>>();
     for (const auto& device : fabric().devices) {
         if (device->node == selected_node()) list->push_back(device.get());
     }
-    if (count) *count = static_cast<int>(list->size());
+    if (num_devices) *num_devices = static_cast<int>(list->size());
     list->push_back(nullptr);
     fabric().objects.emplace(list->data(), list);
     return list->data();
@@ -192,86 +192,87 @@ ibv_context* ibv_open_device(ibv_device* device) {
     return &context.context;
 }
 
-int ibv_close_device(ibv_context* handle) {
+int ibv_close_device(ibv_context* context) {
     const auto lock = lock_fabric();
-    Context& context = context_of(handle);
-    if (check_destroyable("ibv_close_device", &context, context)) return -1;
-    std::erase(context.device->contexts, &context);
+    Context& closing = context_of(context);
+    if (check_destroyable("ibv_close_device", &closing, closing)) return -1;
+    std::erase(closing.device->contexts, &closing);
     --fabric().contexts;
-    fabric().objects.erase(&context);
+    fabric().objects.erase(&closing);
     return 0;
 }
 
-int ibv_query_device(ibv_context* context, ibv_device_attr* out) {
+int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
     const Device& device = device_of(context);
     const DeviceConfig& config = device.config;
     const bool efa = device.is(Family::efa);
-    *out = {};
-    std::strcpy(out->fw_ver, "model");
-    out->node_guid = out->sys_image_guid = ibv_get_device_guid(context->device);
-    out->max_mr_size = ~std::uint64_t{0};
-    out->page_size_cap = ~std::uint64_t{0xfff};
-    out->vendor_id = efa ? 0x1d0f : device.is(Family::mlx5) ? 0x02c9 : 0xffffff;
-    out->max_qp = out->max_cq = out->max_mr = out->max_pd = out->max_ah = 1 << 18;
-    out->max_qp_wr = static_cast<int>(config.max_work_requests);
-    out->max_cqe = static_cast<int>(config.max_completions);
-    out->max_sge = efa ? efa_max_segments : max_segments;
-    out->max_sge_rd = efa ? 1 : max_segments;
-    out->max_pkeys = 1;
-    out->phys_port_cnt = static_cast<std::uint8_t>(device.ports.size());
+    *device_attr = {};
+    std::strcpy(device_attr->fw_ver, "model");
+    device_attr->node_guid = device_attr->sys_image_guid = ibv_get_device_guid(context->device);
+    device_attr->max_mr_size = ~std::uint64_t{0};
+    device_attr->page_size_cap = ~std::uint64_t{0xfff};
+    device_attr->vendor_id = efa ? 0x1d0f : device.is(Family::mlx5) ? 0x02c9 : 0xffffff;
+    device_attr->max_qp = device_attr->max_cq = device_attr->max_mr = device_attr->max_pd =
+        device_attr->max_ah = 1 << 18;
+    device_attr->max_qp_wr = static_cast<int>(config.max_work_requests);
+    device_attr->max_cqe = static_cast<int>(config.max_completions);
+    device_attr->max_sge = efa ? efa_max_segments : max_segments;
+    device_attr->max_sge_rd = efa ? 1 : max_segments;
+    device_attr->max_pkeys = 1;
+    device_attr->phys_port_cnt = static_cast<std::uint8_t>(device.ports.size());
     if (!efa) {
-        out->device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT;
-        out->max_qp_rd_atom = out->max_qp_init_rd_atom = max_outstanding_reads;
-        out->atomic_cap = IBV_ATOMIC_HCA;
+        device_attr->device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT;
+        device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom = max_outstanding_reads;
+        device_attr->atomic_cap = IBV_ATOMIC_HCA;
     }
-    if (config.xrc) out->device_cap_flags |= IBV_DEVICE_XRC;
+    if (config.xrc) device_attr->device_cap_flags |= IBV_DEVICE_XRC;
     if (config.shared_queues) {
-        out->max_srq = 1 << 18;
-        out->max_srq_wr = out->max_qp_wr;
-        out->max_srq_sge = max_segments;
+        device_attr->max_srq = 1 << 18;
+        device_attr->max_srq_wr = device_attr->max_qp_wr;
+        device_attr->max_srq_sge = max_segments;
     }
     return 0;
 }
 
 // The header's macro of this name reaches query_port above, but also refers to this symbol.
-int(ibv_query_port)(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* out) {
-    return query_port(context, port, reinterpret_cast<ibv_port_attr*>(out), 0);
+int(ibv_query_port)(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* port_attr) {
+    return query_port(context, port, reinterpret_cast<ibv_port_attr*>(port_attr), 0);
 }
 
-int _ibv_query_gid_ex(ibv_context* context, std::uint32_t number, std::uint32_t index,
-                      ibv_gid_entry* out, std::uint32_t flags, std::size_t) {
-    const Port* port = device_of(context).port(number);
+int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t index,
+                      ibv_gid_entry* entry, std::uint32_t flags, std::size_t) {
+    const Port* port = device_of(context).port(port_num);
     if (flags != 0 || !port || index >= port->table.size()) return EINVAL;
     if (port->table[index].port_num == 0) return ENODATA;
-    *out = port->table[index];
+    *entry = port->table[index];
     return 0;
 }
 
-ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* out, std::size_t room,
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries,
                              std::uint32_t flags, std::size_t) {
     if (flags != 0) return -EINVAL;
     std::size_t count = 0;
     for (const Port& port : device_of(context).ports) {
         for (const ibv_gid_entry& entry : port.table) {
             if (entry.port_num == 0) continue;
-            if (count == room) return -EINVAL;
-            out[count++] = entry;
+            if (count == max_entries) return -EINVAL;
+            entries[count++] = entry;
         }
     }
     return static_cast<ssize_t>(count);
 }
 
-int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* out) {
+int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid) {
     ibv_gid_entry entry{};
     const int error = ibv_query_gid_ex(context, port, static_cast<std::uint32_t>(index), &entry, 0);
     if (error != 0 && error != ENODATA) return -1;
-    *out = entry.gid;
+    *gid = entry.gid;
     return 0;
 }
 
-int ibv_query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* out) {
+int ibv_query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* pkey) {
     if (!device_of(context).port(port) || index != 0) return -1;
-    *out = 0xffff;
+    *pkey = 0xffff;
     return 0;
 }
 

@@ -19,6 +19,11 @@ constexpr unsigned efa_rnr_timer = 14;
 // EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, which older headers lack.
 constexpr std::uint32_t rdma_write_capability = 1 << 3;
 
+bool is_local_error(ibv_wc_status status) {
+    return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR ||
+           status == IBV_WC_LOC_PROT_ERR;
+}
+
 bool knows(const Device& device, const Port& port) {
     const auto found = device.address_handles.find(&port);
     return found != device.address_handles.end() && found->second > 0;
@@ -128,10 +133,7 @@ bool execute_datagram(QueuePair& sender) {
             requests[position] = std::move(requests.front());
         }
         requests.pop();
-        if (status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR ||
-            status == IBV_WC_LOC_PROT_ERR) {
-            enter_error_state(sender);
-        }
+        if (is_local_error(*status)) enter_error_state(sender);
         return true;
     }
     return false;
@@ -139,64 +141,64 @@ bool execute_datagram(QueuePair& sender) {
 
 extern "C" {
 
-int efadv_query_device(ibv_context* context, efadv_device_attr* out, std::uint32_t bytes) {
-    const DeviceConfig& config = device_of(context).config;
+int efadv_query_device(ibv_context* ibvctx, efadv_device_attr* attr, std::uint32_t inlen) {
+    const DeviceConfig& config = device_of(ibvctx).config;
     if (config.family != Family::efa) return EOPNOTSUPP;
-    if (bytes < sizeof *out) return EINVAL;
-    std::memset(out, 0, bytes);
-    out->max_sq_wr = out->max_rq_wr = config.max_work_requests;
-    out->max_sq_sge = out->max_rq_sge = efa_max_segments;
-    out->inline_buf_size = static_cast<std::uint16_t>(config.max_inline);
-    out->max_rdma_size = config.max_rdma_bytes;
-    if (config.max_rdma_bytes > 0) out->device_caps |= EFADV_DEVICE_ATTR_CAPS_RDMA_READ;
-    if (config.rdma_write) out->device_caps |= rdma_write_capability;
-    if (config.rnr_retry) out->device_caps |= EFADV_DEVICE_ATTR_CAPS_RNR_RETRY;
+    if (inlen < sizeof *attr) return EINVAL;
+    std::memset(attr, 0, inlen);
+    attr->max_sq_wr = attr->max_rq_wr = config.max_work_requests;
+    attr->max_sq_sge = attr->max_rq_sge = efa_max_segments;
+    attr->inline_buf_size = static_cast<std::uint16_t>(config.max_inline);
+    attr->max_rdma_size = config.max_rdma_bytes;
+    if (config.max_rdma_bytes > 0) attr->device_caps |= EFADV_DEVICE_ATTR_CAPS_RDMA_READ;
+    if (config.rdma_write) attr->device_caps |= rdma_write_capability;
+    if (config.rnr_retry) attr->device_caps |= EFADV_DEVICE_ATTR_CAPS_RNR_RETRY;
     return 0;
 }
 
-ibv_qp* efadv_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted,
-                           efadv_qp_init_attr* efa, std::uint32_t bytes) {
+ibv_qp* efadv_create_qp_ex(ibv_context* ibvctx, ibv_qp_init_attr_ex* attr_ex,
+                           efadv_qp_init_attr* efa, std::uint32_t inlen) {
     const auto lock = lock_fabric();
-    if (!device_of(context).is(Family::efa)) return refuse(EOPNOTSUPP);
+    if (!device_of(ibvctx).is(Family::efa)) return refuse(EOPNOTSUPP);
     // SRD is type 0, so the whole structure is zero.
     const efadv_qp_init_attr srd{};
-    if (wanted->qp_type != IBV_QPT_DRIVER || bytes != sizeof srd ||
+    if (attr_ex->qp_type != IBV_QPT_DRIVER || inlen != sizeof srd ||
         std::memcmp(efa, &srd, sizeof srd) != 0) {
         return refuse(violation("efadv_create_qp_ex takes IBV_QPT_DRIVER, SRD and no more"));
     }
-    return create_queue_pair(context, *wanted);
+    return create_queue_pair(ibvctx, *attr_ex);
 }
 
-ibv_qp* efadv_create_driver_qp(ibv_pd* domain, ibv_qp_init_attr* wanted, std::uint32_t type) {
+ibv_qp* efadv_create_driver_qp(ibv_pd* ibvpd, ibv_qp_init_attr* attr, std::uint32_t type) {
     ibv_qp_init_attr_ex extended{};
-    std::memcpy(&extended, wanted, sizeof *wanted);
+    std::memcpy(&extended, attr, sizeof *attr);
     extended.comp_mask = IBV_QP_INIT_ATTR_PD;
-    extended.pd = domain;
+    extended.pd = ibvpd;
     efadv_qp_init_attr efa{};
     efa.driver_qp_type = type;
-    ibv_qp* made = efadv_create_qp_ex(domain->context, &extended, &efa, sizeof efa);
-    if (made) wanted->cap = extended.cap;
+    ibv_qp* made = efadv_create_qp_ex(ibvpd->context, &extended, &efa, sizeof efa);
+    if (made) attr->cap = extended.cap;
     return made;
 }
 
-ibv_ah* ibv_create_ah(ibv_pd* domain, ibv_ah_attr* wanted) {
+ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
     const auto lock = lock_fabric();
-    Device& device = device_of(domain->context);
+    Device& device = device_of(pd->context);
     if (injected_failure(Call::create_ah)) return nullptr;
     Port* destination = nullptr;
-    if (const int error = resolve(device, *wanted, destination)) return refuse(error);
+    if (const int error = resolve(device, *attr, destination)) return refuse(error);
     auto& address = create_object<AddressHandle>();
-    address.context = domain->context;
-    address.pd = domain;
+    address.context = pd->context;
+    address.pd = pd;
     address.destination = destination;
     ++device.address_handles[destination];
-    ++model_of(domain).users;
+    ++model_of(pd).users;
     return &address;
 }
 
-int ibv_destroy_ah(ibv_ah* handle) {
+int ibv_destroy_ah(ibv_ah* ah) {
     const auto lock = lock_fabric();
-    auto& address = static_cast<AddressHandle&>(*handle);
+    auto& address = static_cast<AddressHandle&>(*ah);
     if (const int error = check_destroyable("ibv_destroy_ah", &address, address)) return error;
     --device_of(address.context).address_handles[address.destination];
     --model_of(address.pd).users;
@@ -205,11 +207,11 @@ int ibv_destroy_ah(ibv_ah* handle) {
 }
 
 // All handles for one destination have the same number.
-int efadv_query_ah(ibv_ah* handle, efadv_ah_attr* out, std::uint32_t bytes) {
-    if (!device_of(handle->context).is(Family::efa)) return EOPNOTSUPP;
-    if (bytes < sizeof *out) return EINVAL;
-    std::memset(out, 0, bytes);
-    out->ahn = static_cast<AddressHandle*>(handle)->destination->lid;
+int efadv_query_ah(ibv_ah* ibvah, efadv_ah_attr* attr, std::uint32_t inlen) {
+    if (!device_of(ibvah->context).is(Family::efa)) return EOPNOTSUPP;
+    if (inlen < sizeof *attr) return EINVAL;
+    std::memset(attr, 0, inlen);
+    attr->ahn = static_cast<AddressHandle*>(ibvah)->destination->lid;
     return 0;
 }
 

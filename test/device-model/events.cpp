@@ -115,28 +115,28 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     return &channel;
 }
 
-int ibv_destroy_comp_channel(ibv_comp_channel* handle) {
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
     const auto lock = lock_fabric();
-    auto& channel = static_cast<Channel&>(*handle);
-    if (const int error = check_destroyable("ibv_destroy_comp_channel", &channel, channel)) {
+    auto& closing = static_cast<Channel&>(*channel);
+    if (const int error = check_destroyable("ibv_destroy_comp_channel", &closing, closing)) {
         return error;
     }
-    --context_of(channel.context).users;
-    fabric().objects.erase(&channel);
+    --context_of(closing.context).users;
+    fabric().objects.erase(&closing);
     return 0;
 }
 
-int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** queue_context) {
+int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
     ibv_async_event event{};
     if (!static_cast<Channel*>(channel)->events.take(event)) return -1;
-    *queue = event.element.cq;
-    *queue_context = model_of(*queue).cq_context;
+    *cq = event.element.cq;
+    *cq_context = model_of(*cq).cq_context;
     return 0;
 }
 
-void ibv_ack_cq_events(ibv_cq* queue, unsigned count) {
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
     const auto lock = lock_fabric();
-    acknowledge(model_of(queue), count);
+    acknowledge(model_of(cq), nevents);
 }
 
 // The model names a value by its enumerator.
@@ -152,7 +152,7 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
     return name_at(names, status);
 }
 
-const char* ibv_event_type_str(ibv_event_type type) {
+const char* ibv_event_type_str(ibv_event_type event) {
     static constexpr std::array names{"CQ_ERR",
                                       "QP_FATAL",
                                       "QP_REQ_ERR",
@@ -170,7 +170,7 @@ const char* ibv_event_type_str(ibv_event_type type) {
                                       "SRQ_ERR",
                                       "SRQ_LIMIT_REACHED",
                                       "QP_LAST_WQE_REACHED"};
-    return name_at(names, type);
+    return name_at(names, event);
 }
 
 const char* ibv_port_state_str(ibv_port_state state) {

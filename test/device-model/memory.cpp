@@ -132,25 +132,25 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
     return &domain;
 }
 
-int ibv_dealloc_pd(ibv_pd* handle) {
+int ibv_dealloc_pd(ibv_pd* pd) {
     const auto lock = lock_fabric();
-    ProtectionDomain& domain = model_of(handle);
+    ProtectionDomain& domain = model_of(pd);
     if (const int error = check_destroyable("ibv_dealloc_pd", &domain, domain)) return error;
     --context_of(domain.context).users;
     fabric().objects.erase(&domain);
     return 0;
 }
 
-ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::uint64_t base,
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                          unsigned access) {
     const auto lock = lock_fabric();
-    Context& context = context_of(domain->context);
+    Context& context = context_of(pd->context);
     Device& device = *context.device;
     access &= ~unsigned{IBV_ACCESS_OPTIONAL_RANGE};
     if (injected_failure(Call::reg_mr)) return nullptr;
     if (const int error = check_access_flags(device, access)) return refuse(error);
-    if (bytes == 0) return refuse(EINVAL);
-    const Pages pages(address, bytes);
+    if (length == 0) return refuse(EINVAL);
+    const Pages pages(address, length);
     const auto limit = fabric().locked_limits.find(device.node);
     if (limit != fabric().locked_limits.end() &&
         context.locked_bytes + pages.bytes() > limit->second) {
@@ -159,16 +159,16 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::
     if (!can_pin(pages, access & IBV_ACCESS_LOCAL_WRITE)) return refuse(EFAULT);
 
     auto& region = create_object<MemoryRegion>();
-    region.context = domain->context;
-    region.pd = domain;
+    region.context = pd->context;
+    region.pd = pd;
     region.addr = address;
-    region.length = bytes;
+    region.length = length;
     region.lkey = device.next_key++;
     region.rkey = device.next_key++;
     region.access = access;
-    region.base = base;
+    region.base = iova;
     device.regions[region.lkey] = device.regions[region.rkey] = &region;
-    ++model_of(domain).users;
+    ++model_of(pd).users;
     context.locked_bytes += pages.bytes();
     fabric().counts.locked_bytes += pages.bytes();
     ++fabric().counts.regions;
@@ -176,14 +176,14 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::
     return &region;
 }
 
-ibv_mr*(ibv_reg_mr)(ibv_pd* domain, void* address, std::size_t bytes, int access) {
-    return ibv_reg_mr_iova2(domain, address, bytes, reinterpret_cast<std::uintptr_t>(address),
+ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* address, std::size_t length, int access) {
+    return ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<std::uintptr_t>(address),
                             static_cast<unsigned>(access));
 }
 
-int ibv_dereg_mr(ibv_mr* handle) {
+int ibv_dereg_mr(ibv_mr* mr) {
     const auto lock = lock_fabric();
-    auto& region = static_cast<MemoryRegion&>(*handle);
+    auto& region = static_cast<MemoryRegion&>(*mr);
     if (const int error = check_destroyable("ibv_dereg_mr", &region, region)) return error;
     Context& context = context_of(region.context);
     context.device->regions.erase(region.lkey);

@@ -86,50 +86,51 @@ bool mlx5dv_is_supported(ibv_device* device) {
     return static_cast<Device*>(device)->is(Family::mlx5);
 }
 
-int mlx5dv_query_device(ibv_context* context, mlx5dv_context* out) {
-    if (!device_of(context).is(Family::mlx5)) return EOPNOTSUPP;
+int mlx5dv_query_device(ibv_context* ctx_in, mlx5dv_context* out) {
+    if (!device_of(ctx_in).is(Family::mlx5)) return EOPNOTSUPP;
     *out = {};
     out->flags = MLX5DV_CONTEXT_FLAGS_CQE_V1;
     return 0;
 }
 
-ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* wanted,
-                         mlx5dv_qp_init_attr* extra) {
+ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_attr,
+                         mlx5dv_qp_init_attr* mlx5_qp_attr) {
     const auto lock = lock_fabric();
     constexpr std::uint32_t never = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
     constexpr std::uint32_t always = MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE;
-    const std::uint64_t mask = extra ? extra->comp_mask : 0;
-    const std::uint32_t flags = mask ? extra->create_flags : 0;
+    const std::uint64_t mask = mlx5_qp_attr ? mlx5_qp_attr->comp_mask : 0;
+    const std::uint32_t flags = mask ? mlx5_qp_attr->create_flags : 0;
     if (!device_of(context).is(Family::mlx5) || (flags & ~(never | always)) ||
         (mask & ~std::uint64_t{MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS})) {
         return refuse(EOPNOTSUPP);
     }
     if (flags == (never | always)) return refuse(violation("mlx5dv_create_qp: opposite flags"));
-    ibv_qp* made = create_queue_pair(context, *wanted);
+    ibv_qp* made = create_queue_pair(context, *qp_attr);
     if (made && flags != 0) model_of(made).queue_pair->scatters_responses = flags == always;
     return made;
 }
 
-ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* wanted,
-                            mlx5dv_cq_init_attr* extra) {
+ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* cq_attr,
+                            mlx5dv_cq_init_attr* mlx5_cq_attr) {
     const auto lock = lock_fabric();
-    const std::uint64_t mask = extra ? extra->comp_mask : 0;
+    const std::uint64_t mask = mlx5_cq_attr ? mlx5_cq_attr->comp_mask : 0;
     if (!device_of(context).is(Family::mlx5) ||
         (mask & ~std::uint64_t{MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE})) {
         return refuse(EOPNOTSUPP);
     }
-    if (mask && extra->cqe_size != 64 && extra->cqe_size != 128) return refuse(EINVAL);
-    CompletionQueue* queue = create_completion_queue(context, *wanted);
-    if (queue && mask) queue->cqe_bytes = extra->cqe_size;
+    if (mask && mlx5_cq_attr->cqe_size != 64 && mlx5_cq_attr->cqe_size != 128)
+        return refuse(EINVAL);
+    CompletionQueue* queue = create_completion_queue(context, *cq_attr);
+    if (queue && mask) queue->cqe_bytes = mlx5_cq_attr->cqe_size;
     return queue;
 }
 
-int mlx5dv_init_obj(mlx5dv_obj* objects, std::uint64_t kinds) {
+int mlx5dv_init_obj(mlx5dv_obj* objects, std::uint64_t obj_type) {
     const auto lock = lock_fabric();
-    if (kinds & ~std::uint64_t{MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ}) return EOPNOTSUPP;
+    if (obj_type & ~std::uint64_t{MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ}) return EOPNOTSUPP;
     int error = 0;
-    if (kinds & MLX5DV_OBJ_QP) error = expose_queue_pair(objects->qp.in, *objects->qp.out);
-    if (error == 0 && (kinds & MLX5DV_OBJ_CQ)) {
+    if (obj_type & MLX5DV_OBJ_QP) error = expose_queue_pair(objects->qp.in, *objects->qp.out);
+    if (error == 0 && (obj_type & MLX5DV_OBJ_CQ)) {
         error = expose_completion_queue(model_of(objects->cq.in), *objects->cq.out);
     }
     return error;

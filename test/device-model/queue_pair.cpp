@@ -171,18 +171,18 @@ ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wanted) {
 
 extern "C" {
 
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
     ibv_qp_init_attr_ex extended{};
-    std::memcpy(&extended, wanted, sizeof *wanted);
+    std::memcpy(&extended, qp_init_attr, sizeof *qp_init_attr);
     extended.comp_mask = IBV_QP_INIT_ATTR_PD;
-    extended.pd = domain;
-    ibv_qp* made = create_by_verbs(domain->context, &extended);
-    if (made) std::memcpy(&wanted->cap, &extended.cap, sizeof wanted->cap);
+    extended.pd = pd;
+    ibv_qp* made = create_by_verbs(pd->context, &extended);
+    if (made) std::memcpy(&qp_init_attr->cap, &extended.cap, sizeof qp_init_attr->cap);
     return made;
 }
 
-ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
-    return model_of(handle).extended ? &model_of(handle) : nullptr;
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+    return model_of(qp).extended ? &model_of(qp) : nullptr;
 }
 
 // No device promises that a write's bytes land in order.
@@ -190,12 +190,12 @@ int ibv_query_qp_data_in_order(ibv_qp*, ibv_wr_opcode, std::uint32_t) {
     return 0;
 }
 
-int ibv_destroy_qp(ibv_qp* base) {
+int ibv_destroy_qp(ibv_qp* qp) {
     const auto lock = lock_fabric();
-    QueuePairHandle& handle = model_of(base);
+    QueuePairHandle& handle = model_of(qp);
     if (const int error = check_destroyable("ibv_destroy_qp", &handle, handle)) return error;
     QueuePair& queue_pair = *handle.queue_pair;
-    Context& context = context_of(base->context);
+    Context& context = context_of(qp->context);
     context.events.forget(handle);
     count_uses(handle, -1);
     std::erase(queue_pair.handles, &handle);

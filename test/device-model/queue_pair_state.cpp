@@ -140,11 +140,11 @@ void enter_error_state(QueuePair& queue_pair) {
 
 extern "C" {
 
-int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
     const auto lock = lock_fabric();
-    QueuePair& queue_pair = *model_of(handle).queue_pair;
+    QueuePair& queue_pair = *model_of(qp).queue_pair;
     mask &= ~ignored_attributes(queue_pair.type);
-    const ibv_qp_attr next = with_changes(queue_pair.attributes, *wanted, mask);
+    const ibv_qp_attr next = with_changes(queue_pair.attributes, *attr, mask);
     // A queue pair can break at any moment, so the program is not to blame for this one.
     if (queue_pair.state() == IBV_QPS_ERR && next.qp_state != IBV_QPS_ERR &&
         next.qp_state != IBV_QPS_RESET) {
@@ -167,17 +167,17 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int mask) {
     } else {
         queue_pair.attributes = next;
     }
-    handle->state = next.qp_state;
+    qp->state = next.qp_state;
     return 0;
 }
 
-int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* out, int, ibv_qp_init_attr* initial) {
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int, ibv_qp_init_attr* init_attr) {
     const auto lock = lock_fabric();
-    const QueuePair& queue_pair = *model_of(handle).queue_pair;
-    *out = queue_pair.attributes;
-    out->cur_qp_state = handle->state = queue_pair.state();
-    *initial = {handle->qp_context, handle->send_cq, handle->recv_cq,      handle->srq,
-                out->cap,           queue_pair.type, queue_pair.signal_all};
+    const QueuePair& queue_pair = *model_of(qp).queue_pair;
+    *attr = queue_pair.attributes;
+    attr->cur_qp_state = qp->state = queue_pair.state();
+    *init_attr = {qp->qp_context, qp->send_cq,     qp->recv_cq,          qp->srq,
+                  attr->cap,      queue_pair.type, queue_pair.signal_all};
     return 0;
 }
 

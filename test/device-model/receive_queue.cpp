@@ -183,32 +183,32 @@ void check_limit(SharedQueue& queue) {
 
 extern "C" {
 
-ibv_srq* ibv_create_srq(ibv_pd* domain, ibv_srq_init_attr* wanted) {
+ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
     const auto lock = lock_fabric();
-    return create_shared_queue(domain, wanted->srq_context, wanted->attr);
+    return create_shared_queue(pd, srq_init_attr->srq_context, srq_init_attr->attr);
 }
 
-int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* wanted, int mask) {
+int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int mask) {
     const auto lock = lock_fabric();
-    SharedQueue& queue = model_of(handle);
+    SharedQueue& queue = model_of(srq);
     if (mask != IBV_SRQ_LIMIT) return violation("ibv_modify_srq: this device cannot resize");
-    if (wanted->srq_limit > queue.receives.slots->capacity) {
+    if (srq_attr->srq_limit > queue.receives.slots->capacity) {
         return violation("ibv_modify_srq: the limit is over max_wr");
     }
-    queue.limit = wanted->srq_limit;
+    queue.limit = srq_attr->srq_limit;
     return 0;
 }
 
-int ibv_query_srq(ibv_srq* handle, ibv_srq_attr* out) {
+int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
     const auto lock = lock_fabric();
-    const SharedQueue& queue = model_of(handle);
-    *out = {queue.receives.slots->capacity, queue.receives.segment_limit, queue.limit};
+    const SharedQueue& queue = model_of(srq);
+    *srq_attr = {queue.receives.slots->capacity, queue.receives.segment_limit, queue.limit};
     return 0;
 }
 
-int ibv_destroy_srq(ibv_srq* handle) {
+int ibv_destroy_srq(ibv_srq* srq) {
     const auto lock = lock_fabric();
-    SharedQueue& queue = model_of(handle);
+    SharedQueue& queue = model_of(srq);
     if (const int error = check_destroyable("ibv_destroy_srq", &queue, queue)) return error;
     if (queue.xrc) {
         device_of(queue.context).xrc_queues.erase(queue.number);

@@ -9,6 +9,4 @@ libucx_transport_la_SOURCES += \
     transport/ucx/ucx_transport.cpp \
     transport/ucx/wire.hpp \
     transport/ucx/worker.cpp transport/ucx/worker.hpp
-else
-libucx_transport_la_SOURCES += transport/ucx/without_ucx.cpp
 endif

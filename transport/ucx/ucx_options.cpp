@@ -1,3 +1,5 @@
+// The part of the transport that is built with or without UCX.
+#include "qpchain_config.h"
 #include "transport/ucx/ucx_transport.hpp"
 
 namespace qpchain {
@@ -11,5 +13,12 @@ void declare_parameters(UcxOptions& options, Parameters& parameters) {
         "ucx_writes", options.writes, {"auto", "put", "message"},
         "How the ucx transport moves large buffers; auto is put where a device has RDMA"));
 }
+
+#ifndef QPCHAIN_HAVE_UCX
+std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& /*options*/,
+                                              MemoryWatcher* /*watcher*/) {
+    throw Error("qpchain was built without UCX");
+}
+#endif
 
 }  // namespace qpchain
