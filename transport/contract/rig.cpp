@@ -116,12 +116,12 @@ Write write_of(const Registered& source, const Registered& target, std::size_t o
             target.region->remote_key(), immediate};
 }
 
-Rig::Rig(const ContractSubject& subject, PeerId processes)
-    : subject_(subject),
+Rig::Rig(ContractSubject subject, PeerId processes)
+    : subject_(std::move(subject)),
       introduced_(std::size_t{processes} * processes),
       stirred_(introduced_.size()) {
     for (PeerId process = 0; process < processes; ++process) {
-        transports_.push_back(subject.open(process));
+        transports_.push_back(subject_.open(process));
     }
 }
 
@@ -283,22 +283,16 @@ void Rig::receive_all(End& end) {
     while (!end.other->unreceived.empty()) wait("a message", [&] { return end.try_receive(); });
 }
 
-std::vector<ContractResult> run_checks(std::span<const Check> checks,
-                                       const ContractSubject& subject, std::string_view only) {
+ContractResult judge(std::string_view name, const std::function<void()>& check) {
     using Outcome = ContractResult::Outcome;
-    std::vector<ContractResult> results;
-    for (const Check& check : checks) {
-        if (!only.empty() && only != check.name) continue;
-        try {
-            check.run(subject);
-            results.push_back({check.name, Outcome::passed, {}});
-        } catch (const NotApplicable& absent) {
-            results.push_back({check.name, Outcome::not_applicable, cat("no ", absent.capability)});
-        } catch (const Error& error) {
-            results.push_back({check.name, Outcome::failed, error.what()});
-        }
+    try {
+        check();
+        return {name, Outcome::passed, {}};
+    } catch (const NotApplicable& absent) {
+        return {name, Outcome::not_applicable, cat("no ", absent.capability)};
+    } catch (const Error& error) {
+        return {name, Outcome::failed, error.what()};
     }
-    return results;
 }
 
 }  // namespace qpchain::contract
@@ -306,12 +300,15 @@ std::vector<ContractResult> run_checks(std::span<const Check> checks,
 namespace qpchain {
 
 std::vector<ContractResult> run_contract(const ContractSubject& subject, std::string_view only) {
-    std::vector<contract::Check> checks;
-    for (const auto group :
-         {contract::message_checks(), contract::bulk_checks(), contract::connection_checks()}) {
-        checks.insert(checks.end(), group.begin(), group.end());
+    using namespace contract;
+    std::vector<ContractResult> results;
+    for (const auto group : {message_checks(), bulk_checks(), connection_checks()}) {
+        for (const Check& check : group) {
+            if (!only.empty() && only != check.name) continue;
+            results.push_back(judge(check.name, [&] { check.run(subject); }));
+        }
     }
-    return contract::run_checks(checks, subject, only);
+    return results;
 }
 
 }  // namespace qpchain

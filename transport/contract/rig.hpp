@@ -64,7 +64,7 @@ Write write_of(const Registered& source, const Registered& target, std::size_t o
 
 class Rig {
 public:
-    explicit Rig(const ContractSubject& subject, PeerId processes = 2);
+    explicit Rig(ContractSubject subject, PeerId processes = 2);
     Rig(const Rig&) = delete;
     Rig& operator=(const Rig&) = delete;
     ~Rig();
@@ -103,7 +103,7 @@ private:
     void spin(std::string_view what, const std::function<bool()>& step);
     void check_failures() const;
 
-    const ContractSubject& subject_;
+    ContractSubject subject_;
     std::vector<std::unique_ptr<Transport>> transports_;
     std::deque<Registered> memory_;
     std::map<std::pair<PeerId, std::string_view>, std::shared_ptr<ReceiveQueue>> shared_;
@@ -123,7 +123,7 @@ std::span<const Check> message_checks();
 std::span<const Check> bulk_checks();
 std::span<const Check> connection_checks();
 
-std::vector<ContractResult> run_checks(std::span<const Check> checks,
-                                       const ContractSubject& subject, std::string_view only);
+// Runs a check, which fails by throwing an Error.
+ContractResult judge(std::string_view name, const std::function<void()>& check);
 
 }  // namespace qpchain::contract
