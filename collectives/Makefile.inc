@@ -15,6 +15,8 @@ libcollectives_la_SOURCES = \
     collectives/builders/scan.cpp \
     collectives/call.hpp \
     collectives/choice.cpp \
+    collectives/defaults.cpp \
+    collectives/defaults.hpp \
     collectives/patterns/allgathers.cpp \
     collectives/patterns/allgathers.hpp \
     collectives/patterns/butterfly.cpp \
@@ -29,3 +31,21 @@ libcollectives_la_SOURCES = \
     collectives/rules.cpp \
     collectives/topology.cpp \
     collectives/topology.hpp
+
+# For the qpchain command and the tests; the component does without.
+noinst_LTLIBRARIES += libinspect.la
+libinspect_la_SOURCES = \
+    collectives/inspect/contract.cpp \
+    collectives/inspect/contract.hpp \
+    collectives/inspect/event_model.cpp \
+    collectives/inspect/event_model.hpp \
+    collectives/inspect/explain.cpp \
+    collectives/inspect/explain.hpp \
+    collectives/inspect/machine.cpp \
+    collectives/inspect/machine.hpp \
+    collectives/inspect/scenario.cpp \
+    collectives/inspect/scenario.hpp \
+    collectives/inspect/simulate.cpp \
+    collectives/inspect/simulate.hpp \
+    collectives/inspect/table.hpp
+libinspect_la_LIBADD = libchain_check.la

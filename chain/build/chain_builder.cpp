@@ -1,7 +1,9 @@
 #include "chain/build/chain_builder.hpp"
 
 #include <algorithm>
+#include <set>
 
+#include "chain/build/matching.hpp"
 #include "support/bytes.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -16,10 +18,6 @@ Task task_of(TaskKind kind, std::uint64_t bytes, Region source = {}, Region targ
     task.source = source.place();
     task.target = target.place();
     return task;
-}
-
-bool has_peer(const Task& task) {
-    return task.kind != TaskKind::copy && task.kind != TaskKind::reduce;
 }
 
 }  // namespace
@@ -43,9 +41,11 @@ void ChainBuilder::send(Rank peer, Region source, After after) {
 }
 
 void ChainBuilder::multicast(std::span<const Rank> peers, Region source) {
-    const bool several = std::ssize(peers) - std::count(peers.begin(), peers.end(), self_) > 1;
-    const std::uint32_t share = several && source.bytes != 0 ? ++shares_ : 0;
-    for (const Rank peer : peers) add_send(peer, source, {}, share);
+    std::set<Rank> readers(peers.begin(), peers.end());
+    readers.erase(self_);
+    const std::uint32_t share = readers.size() > 1 && source.bytes != 0 ? ++shares_ : 0;
+    // A second send to the same reader comes after the first, so it cannot keep in step with it.
+    for (const Rank peer : peers) add_send(peer, source, {}, readers.erase(peer) != 0 ? share : 0);
 }
 
 void ChainBuilder::wait(Rank peer, const Incoming& incoming, After after) {
@@ -84,6 +84,8 @@ void ChainBuilder::add_send(Rank peer, Region source, After after, std::uint32_t
         Task task = task_of(TaskKind::send, source.bytes, source);
         task.share = share;
         add(task, peer, after);
+    } else {
+        ++dropped_;
     }
 }
 
@@ -98,6 +100,8 @@ void ChainBuilder::add_wait(Rank peer, const Incoming& incoming, After after, bo
             task_of(TaskKind::wait, incoming.target.bytes, incoming.source, incoming.target);
         task.combine = incoming.combine;
         add(task, peer, after, swapping);
+    } else {
+        ++dropped_;
     }
 }
 

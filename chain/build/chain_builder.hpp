@@ -87,6 +87,10 @@ public:
     void copy(Region target, Region source);
     void reduce(Region target, Region left, Region right);
 
+    std::size_t tasks() const { return chain_.tasks.size(); }
+    // Transfers that were empty.
+    std::size_t dropped() const { return dropped_; }
+
     // Throws an Error if this rank's sends to itself do not pair up with its waits.
     Chain finish() &&;
 
@@ -104,6 +108,7 @@ private:
     std::vector<Dependency> earlier_;
     std::vector<Region> to_self_;
     std::size_t taken_from_self_ = 0;
+    std::size_t dropped_ = 0;
     std::uint32_t shares_ = 0;
 };
 

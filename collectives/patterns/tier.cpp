@@ -9,11 +9,16 @@ namespace {
 // second copy costs.
 constexpr Rank readers_in_domain = 32;
 constexpr Rank readers_across_domains = 8;
-// From here on a head's link is the limit, and no longer the number of hops.
-constexpr std::uint64_t binary_tree_bytes = 16 * KiB;
+// From here on, a tree is limited by the bandwidth of its widest member and not by its depth.
+constexpr std::uint64_t binary_tree_bytes = 512 * KiB;
 
-Tier one_team(const Group& team, Rank head) {
-    return {knomial_tree(team, head, default_radix),
+Tree tree_for(const Group& group, Rank root, std::uint64_t bytes) {
+    return bytes < binary_tree_bytes ? knomial_tree(group, root, default_radix)
+                                     : kary_tree(group, root, 2);
+}
+
+Tier one_team(const Group& team, Rank head, std::uint64_t bytes = 0) {
+    return {tree_for(team, head, bytes),
             kary_tree(team, head, readers_in_domain),
             {1, 0, [rank = team[head]](Rank) { return rank; }}};
 }
@@ -33,8 +38,7 @@ Tier fold(const Group& group, Slots slots, Rank root) {
 }
 
 Tree tree_between_nodes(const Tier& nodes, std::uint64_t bytes) {
-    return bytes < binary_tree_bytes ? knomial_tree(nodes.heads, nodes.root, default_radix)
-                                     : kary_tree(nodes.heads, nodes.root, 2);
+    return tree_for(nodes.heads, nodes.root, bytes);
 }
 
 Group node_group(const Call& call) {
@@ -44,7 +48,7 @@ Group node_group(const Call& call) {
 }
 
 Tier by_node(const Call& call, Rank root) {
-    if (!call.topology) return one_team(everyone(call), root);
+    if (!call.topology) return one_team(everyone(call), root, call.bytes);
     const Topology& topology = *call.topology;
     const Rank root_node = topology.seat(root).node;
     const Topology::Seat& me = topology.seat(call.rank);
@@ -65,12 +69,13 @@ Tier by_node(const Call& call, Rank root) {
                            ? head
                            : node.domains[static_cast<std::size_t>(index)].front();
             }};
-        tier = one_team(domain, me.domain == head_seat.domain ? head_seat.index_in_domain : 0);
-        stack(tier.up, knomial_tree(domain_heads, head_seat.domain, default_radix));
+        tier = one_team(domain, me.domain == head_seat.domain ? head_seat.index_in_domain : 0,
+                        call.bytes);
+        stack(tier.up, tree_for(domain_heads, head_seat.domain, call.bytes));
         stack(tier.down, kary_tree(domain_heads, head_seat.domain, readers_across_domains));
     } else {
         // Going by domain would break rank order. Only this node's ranks need to know.
-        tier = one_team(node_group(call), head_seat.index_in_node);
+        tier = one_team(node_group(call), head_seat.index_in_node, call.bytes);
     }
     tier.heads = heads;
     tier.root = root_node;

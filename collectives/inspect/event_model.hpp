@@ -1,0 +1,112 @@
+// A discrete-event LogGP model of all ranks running their chains, from a common start.
+//
+// Tasks advance a fragment at a time, as far as their edges allow. Each rank has one CPU, and each
+// node one port in either direction; all serve fragments first come, first served. Switches and
+// memory are not contended, and flow control never stalls a send that has started.
+#pragma once
+
+#include <cstdint>
+#include <queue>
+#include <vector>
+
+#include "chain/chain.hpp"
+#include "collectives/inspect/machine.hpp"
+#include "collectives/topology.hpp"
+
+namespace qpchain {
+
+class EventModel {
+public:
+    EventModel(const Machine& machine, const Topology& topology);
+
+    // In rank order. Keeps a compact form, so the chains need not all exist at once.
+    void add(const Chain& chain);
+
+    std::size_t tasks() const { return jobs_.size(); }
+    std::size_t edges() const { return successors_.size(); }
+
+    // Models fragments as longer, by a power of two that it returns, until there are at most about
+    // `most` beyond each task's first. Their overheads still count in full; only overlap is lost.
+    std::uint64_t coarsen(std::uint64_t most);
+
+    // Nanoseconds until the last rank is done. Throws an Error if the chains do not complete.
+    double run();
+
+private:
+    using JobId = std::uint32_t;
+
+    enum class Level : std::uint8_t { domain, node, network };
+
+    // A task of some rank. Its edge lists end where those of the next job begin.
+    struct Job {
+        std::uint64_t bytes = 0;
+        std::uint64_t done = 0;
+        std::uint64_t arrived = 0;  // for a wait, bytes; for a send, those past the far port
+        Rank rank = 0;
+        JobId other_end = 0;
+        std::uint32_t first_successor = 0;
+        std::uint32_t first_leader = 0;  // tasks that it stays behind
+        std::uint32_t blockers = 0;      // whole edges not yet satisfied
+        TaskKind kind = TaskKind::signal;
+        Level level = Level::domain;
+        bool reduces : 1 = false;
+        bool staged : 1 = false;   // by an earlier send of its share
+        bool offered : 1 = false;  // a long send whose offer has reached the other end
+        bool open : 1 = false;     // past its whole edges and any handshake
+        bool busy : 1 = false;
+        bool touched : 1 = false;  // waits: something has arrived
+        bool finished : 1 = false;
+    };
+    struct Successor {
+        JobId job : 31;
+        JobId whole : 1;
+    };
+
+    enum class Happening : std::uint8_t { offered, answered, reached_port, arrived, fragment_done };
+    struct Event {
+        double time;
+        JobId job;
+        Happening what;
+
+        // Earliest first, and then in list order.
+        bool operator<(const Event& other) const {
+            return time != other.time ? time > other.time : job > other.job;
+        }
+    };
+
+    void join_ends(const Chain& chain, Rank rank, JobId base);
+    const Link& link_of(const Job& job) const;
+    std::uint64_t fragment_at(const Job& job, std::uint64_t offset) const;
+    bool needs_handshake(const Job& job) const { return job.bytes > machine_.eager_bytes; }
+    double notice_time(const Job& job) const;
+    double overheads(const Job& job, std::uint64_t bytes, std::uint64_t each) const;
+    double port_time(const Job& job, std::uint64_t bytes) const;
+    double cpu_time(const Job& job, std::uint64_t bytes) const;
+
+    void unblock(JobId id);
+    void answer_if_ready(JobId send);
+    void open(JobId id);
+    void try_fragment(JobId id);
+    void reach_port(JobId id);
+    void arrive(JobId id);
+    void finish_fragment(JobId id);
+
+    const Machine& machine_;
+    const Topology& topology_;
+    Rank ranks_added_ = 0;
+    std::uint64_t coarseness_ = 1;
+    std::vector<Job> jobs_;
+    std::vector<Successor> successors_;
+    std::vector<JobId> leaders_;
+    // For each rank still to come, the transfers that earlier ranks have with it.
+    std::vector<std::vector<JobId>> loose_ends_;
+
+    double now_ = 0;
+    std::priority_queue<Event> events_;
+    // When each is next free.
+    std::vector<double> cpus_;
+    std::vector<double> ports_out_;
+    std::vector<double> ports_in_;
+};
+
+}  // namespace qpchain

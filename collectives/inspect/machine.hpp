@@ -1,0 +1,36 @@
+// The machine that the simulator models. docs/simulation.md gives the sources of the defaults.
+#pragma once
+
+#include <cstdint>
+
+#include "support/bytes.hpp"
+#include "support/parameter.hpp"
+
+namespace qpchain {
+
+// LogGP figures for two ranks. Times are nanoseconds, and bandwidths (1/G) are MB/s.
+struct Link {
+    std::uint64_t latency;   // L
+    std::uint64_t overhead;  // o: CPU time for a fragment, at each end
+    std::uint64_t bandwidth;
+    std::uint64_t fragment;  // bytes
+};
+
+struct Machine {
+    // In shared memory each end copies the bytes, at the link's bandwidth.
+    Link domain{80, 10, 12800, 64 * KiB};
+    Link node{160, 10, 8000, 64 * KiB};
+    // A node's ranks share one port, which carries this much in each direction.
+    Link network{950, 135, 25000, 512 * KiB};
+    std::uint64_t network_gap = 10;  // g: the least time for which a fragment holds a port
+    std::uint64_t copy_bandwidth = 12800;
+    std::uint64_t reduce_bandwidth = 12800;
+    std::uint64_t task_overhead = 10;  // of a copy or a reduce
+    // A longer send is offered first, and starts when its wait has answered.
+    std::uint64_t eager_bytes = 8 * KiB;
+};
+
+// One for each figure: domain_latency, network_bandwidth and so on.
+void declare_parameters(Machine& machine, Parameters& parameters);
+
+}  // namespace qpchain

@@ -1,0 +1,196 @@
+// The simulator against closed-form LogGP costs, and what explain prints.
+#include <cmath>
+
+#include "collectives/inspect/contract.hpp"
+#include "collectives/inspect/explain.hpp"
+#include "collectives/inspect/simulate.hpp"
+#include "test/collectives/suites.hpp"
+
+#include "test/cmocka.hpp"
+
+namespace qpchain::testing {
+namespace {
+
+// In nanoseconds.
+constexpr double L = 1000;
+constexpr double o = 100;
+constexpr double G = 0.5;
+constexpr double reduce_per_byte = 0.25;
+
+// Every message is one eager fragment.
+Machine plain_machine() {
+    Machine machine;
+    machine.network = {1000, 100, 2000, 100 * MiB};
+    machine.domain = {50, 10, 4000, 100 * MiB};
+    machine.node = {200, 10, 4000, 100 * MiB};
+    machine.network_gap = 0;
+    machine.reduce_bandwidth = 4000;
+    machine.eager_bytes = 100 * MiB;
+    return machine;
+}
+
+Scenario one_rank_a_node(Collective collective, Rank ranks, std::uint64_t bytes = 0) {
+    return {.collective = collective, .ranks = ranks, .bytes = bytes, .nodes = ranks};
+}
+
+Prediction predict(const Scenario& scenario, const char* name,
+                   const Machine& machine = plain_machine(), ConnectionCost cost = {}) {
+    const auto prediction =
+        simulate(scenario, find_algorithm(scenario.collective, name), machine, cost);
+    assert_true(prediction.has_value());
+    return prediction.value_or(Prediction{});
+}
+
+void assert_time(const Prediction& prediction, double expected, double tolerance = 1e-9) {
+    if (std::abs(prediction.nanoseconds - expected) > tolerance * expected) {
+        FAIL_TEST(cat("predicted ", prediction.nanoseconds, " ns, not ", expected));
+    }
+}
+
+void barriers_cost_their_rounds(void**) {
+    assert_time(predict(one_rank_a_node(Collective::barrier, 1), "dissemination"), 0);
+    assert_time(predict(one_rank_a_node(Collective::barrier, 100), "dissemination"),
+                7 * (L + 2 * o));
+    assert_time(predict(one_rank_a_node(Collective::barrier, 64), "recursive_k_ing"),
+                3 * (L + 4 * o));
+    // One round at each level.
+    assert_time(predict({.ranks = 8, .nodes = 2, .domains = 2}, "recursive_doubling"),
+                70 + 220 + L + 2 * o);
+}
+
+void allreduces_cost_what_the_formulas_say(void**) {
+    constexpr double m = 1 << 16;
+    constexpr double P = 16;
+    const Scenario scenario = one_rank_a_node(Collective::allreduce, 16, 1 << 16);
+    const double moved = (P - 1) / P * m * (2 * G + reduce_per_byte);
+    assert_time(predict(scenario, "recursive_doubling"),
+                4 * (L + 2 * o + m * (G + reduce_per_byte)));
+    assert_time(predict(scenario, "reduce_scatter_allgather"), 2 * 4 * (L + 2 * o) + moved);
+    assert_time(predict(scenario, "ring"), 2 * (P - 1) * (L + 2 * o) + moved);
+}
+
+void fragments_pipeline(void**) {
+    Machine machine = plain_machine();
+    machine.network.fragment = machine.domain.fragment = 4096;
+    // The first fragment crosses 7 links, and the other 255 follow at the pace of one.
+    const double hop = L + 2 * o + 4096 * (G + reduce_per_byte);
+    assert_time(predict(one_rank_a_node(Collective::scan, 8, MiB), "pipelined", machine),
+                7 * hop + 255 * 4096 * G, 0.02);
+}
+
+void a_long_send_shakes_hands_first(void**) {
+    Machine machine = plain_machine();
+    machine.eager_bytes = 1000;
+    assert_time(predict(one_rank_a_node(Collective::bcast, 2, 1000), "knomial", machine),
+                L + 2 * o + 1000 * G);
+    assert_time(predict(one_rank_a_node(Collective::bcast, 2, 1001), "knomial", machine),
+                3 * (L + 2 * o) + 1001 * G);
+}
+
+void ports_are_shared_and_shared_data_is_copied_once(void**) {
+    constexpr double m = 1 << 16;
+    assert_time(predict(one_rank_a_node(Collective::scatter, 9, 1 << 16), "linear"),
+                L + 2 * o + 8 * m * G);
+    assert_time(predict(one_rank_a_node(Collective::gather, 9, 1 << 16), "linear"),
+                L + 2 * o + 8 * m * G);
+    assert_time(predict({Collective::bcast, 9, 1 << 16}, "hierarchical"),
+                8 * 10 + m / 4 + 50 + 10 + m / 4);
+
+    Machine machine = plain_machine();
+    machine.network_gap = 5000;
+    assert_time(predict(one_rank_a_node(Collective::scatter, 9, 8), "linear", machine),
+                L + 2 * o + 8 * 5000);
+}
+
+void coarse_fragments_keep_the_time(void**) {
+    Machine machine = plain_machine();
+    machine.network.fragment = 1000;
+    constexpr std::uint64_t bytes = 5'000'000'000;
+    const Prediction prediction =
+        predict(one_rank_a_node(Collective::bcast, 2, bytes), "knomial", machine);
+    assert_true(prediction.coarseness > 1);
+    assert_time(prediction, bytes * G, 0.001);
+}
+
+void the_largest_job_is_within_reach_unless_quadratic(void**) {
+    const Scenario barrier = one_rank_a_node(Collective::barrier, Scenario::max_ranks);
+    const Prediction prediction = predict(barrier, "recursive_doubling", plain_machine(), {1, MiB});
+    assert_time(prediction, 16 * (L + 2 * o));
+    assert_int_equal(prediction.remote_peers, 16);
+    assert_in_range(prediction.memory_bytes, 16 * MiB, 16 * MiB + 8 * KiB);
+
+    for (const std::uint64_t bytes : {8UL, GiB}) {
+        const Scenario allreduce =
+            one_rank_a_node(Collective::allreduce, Scenario::max_ranks, bytes);
+        ASSERT_CONTAINS(
+            simulation_report(allreduce, {}, {}, &find_algorithm(Collective::allreduce, "ring")),
+            "out of reach");
+    }
+}
+
+void every_scenario_is_a_valid_call(void**) {
+    for (std::size_t i = 0; i < 2 * collective_count; ++i) {
+        const Scenario scenario{.collective = static_cast<Collective>(i / 2),
+                                .ranks = 7,
+                                .bytes = 400 * KiB,
+                                .nodes = 2,
+                                .domains = 2,
+                                .root = 3,
+                                .in_place = i % 2 == 1};
+        std::vector<Call> calls;
+        std::vector<Chain> chains;
+        for (Rank rank = 0; rank < scenario.ranks; ++rank) {
+            calls.push_back(call_of(scenario, topology_of(scenario), rank));
+            chains.push_back(build_chain(calls.back(), *choose(calls.back(), {}).algorithm));
+        }
+        ASSERT_CONTAINS(error_of([&] { check_chains(chains, contract_of(calls)); }), "no error");
+        ASSERT_CONTAINS(simulation_report(scenario, {}, {}),
+                        cat(choose(calls[0], {}).algorithm->name, " *"));
+    }
+}
+
+void explain_shows_choice_and_chain(void**) {
+    const Scenario scenario{.collective = Collective::allreduce, .bytes = 64, .in_place = true};
+    assert_string_equal(
+        explain(scenario, 1, {}, ExplainFormat::text).c_str(),
+        "allreduce of 64 B on 2 ranks, in place\n"
+        "algorithm: recursive_doubling\n"
+        "why: at most two ranks: one message is all it takes\n"
+        "chain of rank 1: tasks 2, peers 1, scratch 0 B\n\n"
+        "0  send to rank 0                 receive[0+64]\n"
+        "1  wait for rank 0  swaps with 0  receive[0+64] = incoming op receive[0+64]\n");
+    ASSERT_CONTAINS(explain(scenario, 1, {}, ExplainFormat::dot), "t0 -> t1 [style=dotted]");
+}
+
+void impossible_scenarios_are_refused(void**) {
+    const auto refusal = [](const Scenario& scenario, Rank rank = 0) {
+        return error_of([&] { explain(scenario, rank, {}, ExplainFormat::text); });
+    };
+    ASSERT_CONTAINS(refusal({.ranks = 0}), "ranks must be from 1 to 65536, not 0");
+    ASSERT_CONTAINS(refusal({.nodes = 3}), "nodes must be from 1 to 2");
+    ASSERT_CONTAINS(refusal({.domains = 3}), "domains must be");
+    ASSERT_CONTAINS(refusal({.root = 2}), "root must be");
+    ASSERT_CONTAINS(refusal({}, 2), "rank must be");
+    ASSERT_CONTAINS(refusal({.bytes = UINT64_MAX}), "bytes must be");
+    ASSERT_CONTAINS(refusal({.collective = Collective::scan, .bytes = 6}), "4-byte elements");
+}
+
+}  // namespace
+
+int run_inspect_tests() {
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(barriers_cost_their_rounds),
+        cmocka_unit_test(allreduces_cost_what_the_formulas_say),
+        cmocka_unit_test(fragments_pipeline),
+        cmocka_unit_test(a_long_send_shakes_hands_first),
+        cmocka_unit_test(ports_are_shared_and_shared_data_is_copied_once),
+        cmocka_unit_test(coarse_fragments_keep_the_time),
+        cmocka_unit_test(the_largest_job_is_within_reach_unless_quadratic),
+        cmocka_unit_test(every_scenario_is_a_valid_call),
+        cmocka_unit_test(explain_shows_choice_and_chain),
+        cmocka_unit_test(impossible_scenarios_are_refused),
+    };
+    return cmocka_run_group_tests_name("inspect", tests, nullptr, nullptr);
+}
+
+}  // namespace qpchain::testing
