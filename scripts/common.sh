@@ -70,9 +70,9 @@ make_in() {
     make --no-print-directory --silent --jobs "$cores" -C "$@"
 }
 
-# make_value FOLDER TEXT expands the Makefile's variables in TEXT.
-make_value() {
-    make_in "$1" --eval "value: ; @echo $2" value
+# make_words TEXT expands the Makefile's variables in TEXT, and prints one word a line.
+make_words() {
+    make_in "$build" --eval "words: ; @printf '%s\n' $1" words
 }
 
 configure_release() {
