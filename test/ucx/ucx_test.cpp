@@ -4,9 +4,11 @@
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <utility>
 
+#include "transport/contract/contract.hpp"
 #include "transport/ucx/link.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
@@ -128,6 +130,25 @@ struct HandDriven {
     ucx::Link link;
     std::uint64_t id = 0;
 };
+
+void it_keeps_the_transport_contract(void**) {
+    using Outcome = ContractResult::Outcome;
+    constexpr std::array unclaimed{"limit_event", "shared_queue_runs_dry", "long_messages",
+                                   "attached_copies"};
+    for (const UcxWrites writes : both_ways) {
+        const auto open = [writes](PeerId) { return open_ucx_transport(on_loopback(writes)); };
+        for (const ContractResult& result : run_contract({.open = open})) {
+            // UCP's imitation of a put lands even after the endpoint is closed. That is why
+            // no parameter selects it.
+            if (writes == UcxWrites::put && result.name == "no_write_after_destruction") continue;
+            const bool claimed =
+                std::find(unclaimed.begin(), unclaimed.end(), result.name) == unclaimed.end();
+            if (result.outcome != (claimed ? Outcome::passed : Outcome::not_applicable)) {
+                FAIL_TEST(cat(result.name, ": ", result.detail));
+            }
+        }
+    }
+}
 
 // The socket fills in the middle of a message, and the sender never polls again.
 void what_has_retired_needs_no_more_from_the_sender(void**) {
@@ -288,6 +309,7 @@ int main() {
         return UCS_LOG_FUNC_RC_CONTINUE;
     });
     CMUnitTest tests[] = {
+        cmocka_unit_test(it_keeps_the_transport_contract),
         cmocka_unit_test(what_has_retired_needs_no_more_from_the_sender),
         cmocka_unit_test(held_sends_leave_as_one_message),
         cmocka_unit_test(frames_are_put_back_in_order),

@@ -29,8 +29,11 @@ Link::Link(const Worker& worker, Bytes address, TransportCounters& counters)
     if (status != UCS_OK) throw Error(describe_failure("ucp_ep_create", status));
 }
 
+// No progress unless needed: if the peer's connection request came in now, UCX 1.13 would make a
+// new endpoint to answer it, and fail an assertion on destroying the worker with the answer unsent.
 Link::~Link() {
-    sever("closed");
+    close("closed");
+    await_cancellation();
 }
 
 void Link::detach(LinkUser& user) {
@@ -167,8 +170,15 @@ void Link::fail(const std::string& cause) {
     for (LinkUser* user : users_) user->link_failed(failure_);
 }
 
-// An orderly close would flush, which on TCP waits for a peer that may have stopped polling.
 void Link::sever(const std::string& cause) {
+    close(cause);
+    // UCX gives up the lanes from its progress loop.
+    worker_.progress();
+    await_cancellation();
+}
+
+// An orderly close would flush, which on TCP waits for a peer that may have stopped polling.
+void Link::close(const std::string& cause) {
     if (!endpoint_) return;
     fail(cause);
     ucp_request_param_t params{};
@@ -176,8 +186,9 @@ void Link::sever(const std::string& cause) {
     params.flags = UCP_EP_CLOSE_FLAG_FORCE;
     ucs_status_ptr_t request = ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &params);
     if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
-    // UCX gives up the lanes from its progress loop.
-    worker_.progress();
+}
+
+void Link::await_cancellation() const {
     worker_.progress_until([this] { return is_idle(); }, cancel_ms);
 }
 

@@ -73,6 +73,8 @@ private:
     void started(Operation& operation, const char* call, ucs_status_ptr_t request);
     void finish(Operation& operation, const char* call, ucs_status_t status);
     void fail(const std::string& cause);
+    void close(const std::string& cause);
+    void await_cancellation() const;
 
     const Worker& worker_;
     TransportCounters& counters_;

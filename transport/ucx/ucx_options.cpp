@@ -10,8 +10,8 @@ void declare_parameters(UcxOptions& options, Parameters& parameters) {
         "Network devices for the ucx transport, as in UCX_NET_DEVICES (mlx5_0:1,eth0); empty "
         "leaves the choice to UCX"));
     parameters.push_back(choice_parameter(
-        "ucx_writes", options.writes, {"auto", "put", "message"},
-        "How the ucx transport moves large buffers; auto is put where a device has RDMA"));
+        "ucx_writes", options.writes, {"auto", "message"},
+        "How the ucx transport moves large buffers; auto uses RDMA where there is any"));
 }
 
 #ifndef QPCHAIN_HAVE_UCX

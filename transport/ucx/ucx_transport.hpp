@@ -14,8 +14,10 @@ namespace qpchain {
 // How post_write moves data. Neither way copies it at the sender.
 enum class UcxWrites : std::uint8_t {
     automatic,  // put where a device has RDMA, otherwise message
-    put,        // remote memory access, then a notice once the peer has acknowledged it
     message,    // active messages that the receiver copies into place; no acknowledgement
+    // Remote memory access, then a notice once the peer has acknowledged it. Only tests force it:
+    // without RDMA, UCP imitates a put in a way that checks no key and cannot be called off.
+    put,
 };
 
 struct UcxOptions {
