@@ -135,18 +135,23 @@ void it_keeps_the_transport_contract(void**) {
     using Outcome = ContractResult::Outcome;
     constexpr std::array unclaimed{"limit_event", "shared_queue_runs_dry", "long_messages",
                                    "attached_copies"};
-    for (const UcxWrites writes : both_ways) {
-        const auto open = [writes](PeerId) { return open_ucx_transport(on_loopback(writes)); };
-        for (const ContractResult& result : run_contract({.open = open})) {
-            // UCP's imitation of a put lands even after the endpoint is closed. That is why
-            // no parameter selects it.
-            if (writes == UcxWrites::put && result.name == "no_write_after_destruction") continue;
-            const bool claimed =
-                std::find(unclaimed.begin(), unclaimed.end(), result.name) == unclaimed.end();
-            if (result.outcome != (claimed ? Outcome::passed : Outcome::not_applicable)) {
-                FAIL_TEST(cat(result.name, ": ", result.detail));
-            }
+    const auto subject = [](UcxWrites writes) {
+        return ContractSubject{
+            [writes](PeerId) { return open_ucx_transport(on_loopback(writes)); }};
+    };
+    const auto judge = [&](const ContractResult& result) {
+        const bool claimed =
+            std::find(unclaimed.begin(), unclaimed.end(), result.name) == unclaimed.end();
+        if (result.outcome != (claimed ? Outcome::passed : Outcome::not_applicable)) {
+            FAIL_TEST(cat(result.name, ": ", result.detail));
         }
+    };
+    for (const ContractResult& result : run_contract(subject(UcxWrites::message))) {
+        judge(result);
+        // UCP's imitation of a put lands even after the endpoint is closed, which is why no
+        // parameter selects it.
+        if (result.name == "no_write_after_destruction") continue;
+        judge(run_contract(subject(UcxWrites::put), result.name).at(0));
     }
 }
 
