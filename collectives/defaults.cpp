@@ -66,7 +66,9 @@ private:
     // Butterflies must first fold the ranks, which moves the whole vector twice more.
     bool uneven() const { return !std::has_single_bit(ranks_); }
     // Halving saves more than its extra rounds cost. Those are dearest if all cross the network.
-    bool worth_halving() const { return bytes_ >= (nodes_ == ranks_ ? 32 * KiB : 4 * KiB); }
+    bool worth_halving() const {
+        return bytes_ >= (nodes_ == ranks_ ? 32 * KiB : one_node() ? 2 * KiB : 4 * KiB);
+    }
     // With a piece this long, a ring's many steps no longer matter. Out of order, every step
     // would cross the network.
     bool worth_a_ring(std::uint64_t piece) const {
@@ -99,13 +101,15 @@ private:
     }
 
     Choice allreduce() const {
-        return first_of({{pair(), "recursive_doubling", just_two},
-                         {uneven() && worth_a_ring(bytes_ / ranks_), "ring", even_load},
-                         {levels() && !worth_halving(), "hierarchical", by_level},
-                         {!worth_halving(), "recursive_doubling", fewest_rounds},
-                         {levels(), "hierarchical_lanes",
-                          "long message on nodes with several ranks: every rank reduces a lane"},
-                         {true, "reduce_scatter_allgather", fewest_bytes}});
+        return first_of(
+            {{pair(), "recursive_doubling", just_two},
+             {uneven() && (one_node() || ranks_ < 4 * nodes_) && worth_a_ring(bytes_ / ranks_),
+              "ring", even_load},
+             {levels() && !worth_halving(), "hierarchical", by_level},
+             {!worth_halving(), "recursive_doubling", fewest_rounds},
+             {nodes_ < ranks_, "hierarchical_lanes",
+              "long message: each rank of a node reduces a lane of it, and shares that"},
+             {true, "reduce_scatter_allgather", fewest_bytes}});
     }
 
     Choice gather_or_scatter() const {

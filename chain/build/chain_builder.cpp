@@ -41,6 +41,7 @@ void ChainBuilder::send(Rank peer, Region source, After after) {
 }
 
 void ChainBuilder::multicast(std::span<const Rank> peers, Region source) {
+    if (peers.size() == 1) return send(peers.front(), source);
     std::set<Rank> readers(peers.begin(), peers.end());
     readers.erase(self_);
     const std::uint32_t share = readers.size() > 1 && source.bytes != 0 ? ++shares_ : 0;

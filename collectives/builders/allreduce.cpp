@@ -6,6 +6,9 @@
 namespace qpchain::builders {
 namespace {
 
+// Ranks of a node that read a lane from one shared copy.
+constexpr Rank lane_sharers = 16;
+
 // One round for each bit, each moving the whole vector.
 void double_among(ChainBuilder& chain, const Group& group, Region input, Region result) {
     const Tier tier = fold_to_power_of_two(group);
@@ -18,19 +21,19 @@ void double_among(ChainBuilder& chain, const Group& group, Region input, Region 
 // the two phases each head holds one reduced piece; finish(piece, target) stores it.
 template <class Finish>
 void halve_and_regather(ChainBuilder& chain, const Tier& tier, Region input, Region result,
-                        std::uint64_t element_bytes, Finish finish) {
+                        std::uint64_t element_bytes, Rank sharers, Finish finish) {
     allreduce_through(chain, tier, input, result, [&](Region partial) {
         const Group& heads = tier.heads;
         const Pieces pieces = even_pieces(result.bytes, element_bytes, heads.size);
         const Region mine = View(result)[pieces[pieces_kept(heads.size, heads.me, heads.size)]];
         finish(reduce_by_halving(chain, heads, pieces, partial, result), mine);
-        allgather_halves(chain, heads, pieces, result);
+        allgather_halves(chain, heads, pieces, result, sharers);
     });
 }
 
 void halve_among(ChainBuilder& chain, const Group& group, Region input, Region result,
                  std::uint64_t element_bytes) {
-    halve_and_regather(chain, fold_to_power_of_two(group), input, result, element_bytes,
+    halve_and_regather(chain, fold_to_power_of_two(group), input, result, element_bytes, 1,
                        [&chain](Region piece, Region target) { chain.copy(target, piece); });
 }
 
@@ -64,19 +67,22 @@ void allreduce_hierarchical(ChainBuilder& chain, const Call& call) {
 
 // Each node halves the vector into as many lanes as the smallest node can staff. The ranks that
 // hold the same lane on all nodes then reduce it among themselves, so that every core reduces and
-// a node's link carries the vector only twice, whatever the placement.
+// a node's link carries the vector only twice, whatever the placement. The finished lanes are
+// shared within the node.
 void allreduce_hierarchical_lanes(ChainBuilder& chain, const Call& call) {
-    if (!call.topology) return allreduce_reduce_scatter_allgather(chain, call);
-    const Topology& topology = *call.topology;
-    const Rank lanes = power_of_two_within(topology.smallest_node());
+    const Topology* topology = call.topology.get();
+    const Rank lanes = power_of_two_within(topology ? topology->smallest_node() : call.size);
     const Group node = node_group(call);
     const Tier tier = fold(node, {{node.size, lanes}});
-    const Group lane{topology.node_count(), topology.seat(call.rank).node, [&](Rank index) {
-                         const Group there = group_of(topology.node(index).ranks, 0);
-                         return there[Slots{{there.size, lanes}}.start(tier.heads.me)];
-                     }};
+    Group lane = node.part({node.me, 1});
+    if (topology) {
+        lane = {topology->node_count(), topology->seat(call.rank).node, [&](Rank index) {
+                    const Group there = group_of(topology->node(index).ranks, 0);
+                    return there[Slots{{there.size, lanes}}.start(tier.heads.me)];
+                }};
+    }
     halve_and_regather(chain, tier, input_of(call), result_of(call), call.element_bytes,
-                       [&](Region piece, Region target) {
+                       lane_sharers, [&](Region piece, Region target) {
                            halve_among(chain, lane, piece, target, call.element_bytes);
                        });
 }

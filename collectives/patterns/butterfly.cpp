@@ -37,12 +37,22 @@ Region reduce_by_halving(ChainBuilder& chain, const Group& group, const Pieces& 
     return partial[keep];
 }
 
-void allgather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work) {
-    for (Rank distance = group.size / 2; distance > 0; distance /= 2) {
+void allgather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work,
+                      Rank sharers) {
+    const auto part_of = [&](Rank member, Rank distance) {
+        return work[pieces[pieces_kept(group.size, member, distance)]];
+    };
+    sharers = std::min(sharers, group.size);
+    for (Rank distance = group.size / 2; distance >= sharers; distance /= 2) {
         const Rank partner = group.me ^ distance;
-        chain.send(group[partner], work[pieces[pieces_kept(group.size, group.me, 2 * distance)]]);
-        chain.wait(group[partner], work[pieces[pieces_kept(group.size, partner, 2 * distance)]]);
+        chain.send(group[partner], part_of(group.me, 2 * distance));
+        chain.wait(group[partner], part_of(partner, 2 * distance));
     }
+    std::vector<Rank> readers;
+    for (Rank i = 1; i < sharers; ++i) readers.push_back(group[group.me ^ i]);
+    chain.multicast(readers, part_of(group.me, sharers));
+    for (Rank i = 1; i < sharers; ++i)
+        chain.wait(group[group.me ^ i], part_of(group.me ^ i, sharers));
 }
 
 void gather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work,

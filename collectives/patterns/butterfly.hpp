@@ -23,8 +23,11 @@ Span pieces_kept(Rank size, Rank member, Rank distance);
 Region reduce_by_halving(ChainBuilder& chain, const Group& group, const Pieces& pieces, View input,
                          View work, std::optional<Region> last = {});
 
-// Both retrace the halving, to bring the reduced pieces to all members or to one.
-void allgather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work);
+// Retraces the halving, to bring the reduced pieces to all members. The last rounds, which carry
+// the most, become one in which each of `sharers` (a power of two) neighbours multicasts its part.
+void allgather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work,
+                      Rank sharers);
+// Likewise, to one member.
 void gather_halves(ChainBuilder& chain, const Group& group, const Pieces& pieces, View work,
                    Rank root);
 

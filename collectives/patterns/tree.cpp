@@ -30,6 +30,11 @@ std::vector<Span> runs_around(Rank head, Span span, Rank arity) {
     return runs;
 }
 
+// On the way down, the largest subtree has the longest way to go.
+std::vector<Tree::Child> farthest_first(const Tree& tree) {
+    return {tree.children.rbegin(), tree.children.rend()};
+}
+
 }  // namespace
 
 Tree knomial_tree(const Group& group, Rank root, Rank radix) {
@@ -84,19 +89,18 @@ TaskId signal_up(ChainBuilder& chain, const Tree& tree, TaskId heard) {
 
 TaskId signal_down(ChainBuilder& chain, const Tree& tree, TaskId heard) {
     if (!tree.is_root()) heard = chain.await_signal(tree.parent, heard);
-    for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child) {
-        chain.signal(child->rank, heard);
+    for (const Tree::Child& child : farthest_first(tree)) {
+        chain.signal(child.rank, heard);
     }
     return heard;
 }
 
 void broadcast_down(ChainBuilder& chain, const Tree& tree, Region data, After after) {
     if (!tree.is_root()) chain.wait(tree.parent, data, after);
-    // The largest subtree has the longest way to go.
     std::vector<Rank> readers;
     readers.reserve(tree.children.size());
-    for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child) {
-        readers.push_back(child->rank);
+    for (const Tree::Child& child : farthest_first(tree)) {
+        readers.push_back(child.rank);
     }
     chain.multicast(readers, data);
 }
@@ -127,8 +131,8 @@ void gather_up(ChainBuilder& chain, const Tree& tree, const Pieces& pieces, Rank
 
 void scatter_down(ChainBuilder& chain, const Tree& tree, const Pieces& pieces, View storage) {
     if (!tree.is_root()) chain.wait(tree.parent, storage[pieces[tree.subtree]]);
-    for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child) {
-        chain.send(child->rank, storage[pieces[child->subtree]]);
+    for (const Tree::Child& child : farthest_first(tree)) {
+        chain.send(child.rank, storage[pieces[child.subtree]]);
     }
 }
 

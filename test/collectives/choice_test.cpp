@@ -139,7 +139,7 @@ void defaults_need_few_peers_and_tasks_in_the_largest_job(void**) {
                     const Call call = call_of(scenario, topology, rank);
                     const Chain chain = build_chain(call, *choose(call, {}).algorithm);
                     assert_in_range(chain.peers.size(), 1, 64);
-                    assert_in_range(chain.tasks.size(), 2, 6 * 16);
+                    assert_in_range(chain.tasks.size(), 2, 8 * 16);
                 }
             }
         }
