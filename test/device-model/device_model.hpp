@@ -72,6 +72,9 @@ void settle();
 // While held, the devices do nothing.
 void hold(bool held);
 
+// True while this thread runs the model's code, for a test that watches its own allocations.
+bool inside_call();
+
 // What was misused since the last call, a sentence each.
 std::vector<std::string> take_violations();
 

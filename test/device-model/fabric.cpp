@@ -10,6 +10,7 @@ namespace {
 constexpr std::size_t max_violations = 100;
 
 thread_local unsigned node_of_thread = 0;
+thread_local bool holds_fabric = false;
 
 }  // namespace
 
@@ -18,8 +19,22 @@ Fabric& fabric() {
     return state;
 }
 
-std::unique_lock<std::mutex> lock_fabric() {
-    static std::mutex mutex;
+void FabricMutex::lock() {
+    mutex_.lock();
+    holds_fabric = true;
+}
+
+void FabricMutex::unlock() {
+    holds_fabric = false;
+    mutex_.unlock();
+}
+
+bool inside_call() {
+    return holds_fabric || builds_batch;
+}
+
+std::unique_lock<FabricMutex> lock_fabric() {
+    static FabricMutex mutex;
     return std::unique_lock(mutex);
 }
 

@@ -277,7 +277,19 @@ struct Fabric {
 
 // fabric.cpp
 Fabric& fabric();
-[[nodiscard]] std::unique_lock<std::mutex> lock_fabric();
+// Between ibv_wr_start and the end of its batch.
+inline thread_local bool builds_batch = false;
+
+class FabricMutex {
+public:
+    void lock();
+    void unlock();
+
+private:
+    std::mutex mutex_;
+};
+
+[[nodiscard]] std::unique_lock<FabricMutex> lock_fabric();
 unsigned selected_node();
 std::uint64_t random_below(std::uint64_t bound);
 // Records a violation and returns `error`.

@@ -172,6 +172,7 @@ void set_inline_list(ibv_qp_ex* base, std::size_t count, const ibv_data_buf* lis
 }
 
 void start_batch(ibv_qp_ex* base) {
+    builds_batch = true;
     QueuePairHandle& handle = builder_of(base);
     if (handle.building) spoil_batch(handle, "a second ibv_wr_start deadlocks");
     handle.building = true;
@@ -181,6 +182,7 @@ void drop_batch(ibv_qp_ex* base) {
     QueuePairHandle& handle = builder_of(base);
     handle.building = handle.lacks_data = handle.lacks_address = false;
     handle.batch_error = 0;
+    builds_batch = false;
     handle.batch.clear();
 }
 
