@@ -99,6 +99,7 @@ CompletionQueue& Completions::add_queue(std::uint32_t least, bool direct) {
 bool Completions::poll() {
     bool any = false;
     for (const auto& queue : queues_) any |= empty_out(*queue, false);
+    if (!flushes_.empty()) deliver_flushes();
     if (++polls_ % polls_between_event_reads == 0) {
         any |= read_events();
         tick();
@@ -120,10 +121,10 @@ bool Completions::empty_out(CompletionQueue& queue, bool draining) {
             break;
         }
         for (const ibv_wc& completion : room.first(static_cast<std::size_t>(count))) {
-            const std::uint64_t number = completion.wr_id >> 32;
-            if (number < listeners_.size() && listeners_[number] != nullptr) {
-                listeners_[number]->on_completion(completion,
-                                                  static_cast<std::uint32_t>(completion.wr_id));
+            if (completion.status == IBV_WC_WR_FLUSH_ERR && !draining) {
+                flushes_.push_back(completion);
+            } else {
+                deliver(completion);
             }
             any = true;
         }
@@ -132,10 +133,24 @@ bool Completions::empty_out(CompletionQueue& queue, bool draining) {
     return any;
 }
 
+void Completions::deliver(const ibv_wc& completion) {
+    const std::uint64_t number = completion.wr_id >> 32;
+    if (number < listeners_.size() && listeners_[number] != nullptr) {
+        listeners_[number]->on_completion(completion, static_cast<std::uint32_t>(completion.wr_id));
+    }
+}
+
+// A flush is only an effect. The error behind it may be in another queue, and must be heard first.
+void Completions::deliver_flushes() {
+    for (const auto& queue : queues_) empty_out(*queue, false);
+    for (const ibv_wc& completion : std::exchange(flushes_, {})) deliver(completion);
+}
+
 void Completions::drain() noexcept {
     for (const auto& queue : queues_) {
         for (bool done = false; !done;) {
             try {
+                if (!flushes_.empty()) deliver_flushes();
                 empty_out(*queue, true);
                 done = true;
             } catch (const std::bad_alloc&) {

@@ -99,7 +99,7 @@ public:
     void drain() noexcept;
     // Costs a system call.
     bool read_events();
-    // Why a request failed. A flush is only an effect, so events get to name the cause first.
+    // Why a request failed. Events are read first, since they may name the cause better.
     std::string explain(const ibv_wc& failed);
 
     // False if events were waiting.
@@ -111,6 +111,8 @@ private:
 
     CompletionQueue& add_queue(std::uint32_t least, bool direct);
     bool empty_out(CompletionQueue& queue, bool draining);
+    void deliver(const ibv_wc& completion);
+    void deliver_flushes();
     void dispatch(const ibv_async_event& event);
     void tick();
     void fail_device(const std::string& cause);
@@ -120,6 +122,7 @@ private:
     FileDescriptor wake_;  // readable when the channel or the device's event queue is
     std::vector<std::unique_ptr<CompletionQueue>> queues_;
     std::vector<Listener*> listeners_;
+    std::vector<ibv_wc> flushes_;  // held back within a poll
     std::uint32_t polls_ = 0;
     std::uint64_t last_tick_ = 0;
     std::uint64_t port_down_since_ = 0;  // 0 while it is up

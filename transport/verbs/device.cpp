@@ -126,6 +126,7 @@ void Device::modify(ibv_qp* pair, ibv_qp_attr attributes, int mask) const {
 }
 
 void halt(ibv_qp* pair) {
+    if (pair->state == IBV_QPS_RESET) return;
     ibv_qp_attr attributes{};
     attributes.qp_state = IBV_QPS_ERR;
     // This fails only on a device that has stopped already.

@@ -211,7 +211,7 @@ void Mlx5Poster::add_atomic(const WorkRequest& request, const Mlx5Atomic& atomic
     finish(request, swaps ? MLX5_OPCODE_ATOMIC_CS : MLX5_OPCODE_ATOMIC_FA, MLX5_SEND_WQE_BB);
 }
 
-std::byte* Mlx5Poster::copy_wrapping(std::byte* cursor, Bytes bytes) const {
+inline std::byte* Mlx5Poster::copy_wrapping(std::byte* cursor, Bytes bytes) const {
     const auto room = static_cast<std::size_t>(ring_end_ - cursor);
     if (bytes.size() > room) {
         std::memcpy(cursor, bytes.data(), room);
@@ -222,7 +222,7 @@ std::byte* Mlx5Poster::copy_wrapping(std::byte* cursor, Bytes bytes) const {
     return cursor + bytes.size();
 }
 
-void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes) {
+inline void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes) {
     last_ = reinterpret_cast<mlx5_wqe_ctrl_seg*>(entry());
     last_->dci_stream_channel_id = 0;  // the helper leaves whatever the last lap wrote
     mlx5dv_set_ctrl_seg(last_, static_cast<std::uint16_t>(produced_), opcode, 0, qp_number_,

@@ -243,6 +243,7 @@ Port choose_port(const VerbsOptions& options) {
     if (options.gid_index) requests.push_back(cat("verbs_gid_index=", *options.gid_index));
     if (options.pkey != 0) requests.push_back(cat("verbs_pkey=", options.pkey));
     if (options.protocol == VerbsProtocol::srd) requests.emplace_back("verbs_protocol=srd");
+    if (options.posting == VerbsPosting::extended) requests.emplace_back("verbs_posting=extended");
     if (options.posting == VerbsPosting::mlx5) requests.emplace_back("verbs_posting=mlx5");
     if (requests.empty()) throw Error(why);
     throw UnsupportedRequest(cat(parameter_prefix, join(requests), ": ", why));

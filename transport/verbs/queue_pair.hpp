@@ -28,7 +28,7 @@ public:
 
     bool broken() const { return broken_; }
     // The first cause stands.
-    void fail(std::string_view cause);
+    [[gnu::cold]] void fail(std::string_view cause);
 
 protected:
     VerbsQueuePair(Resources& resources, const Peer& peer, const QpAttributes& attributes);

@@ -82,7 +82,7 @@ void ReliableQueuePair::continue_write() {
     if (write_bytes_left_ > 0) sends_->wait_for_room();
 }
 
-void ReliableQueuePair::add(WorkRequest& request, const SendQueue::Entry& entry) {
+inline void ReliableQueuePair::add(WorkRequest& request, const SendQueue::Entry& entry) {
     request.signalled = pace_.next(request.signalled);
     sends_->add(request, entry);
     ++in_flight_;

@@ -93,10 +93,12 @@ void SendQueue::ring() {
         awaited_ = tail_;
         pace_.restart();
     }
-    if (const int code = poster_->ring(std::exchange(signal_batch_, false))) {
-        resources_.completions.read_events();  // which may know better
-        fail(system_failure("posting a send", code).what());
-    }
+    if (const int code = poster_->ring(std::exchange(signal_batch_, false))) fail_to_post(code);
+}
+
+void SendQueue::fail_to_post(int code) {
+    resources_.completions.read_events();  // which may know better
+    fail(system_failure("posting a send", code).what());
 }
 
 void SendQueue::on_completion(const ibv_wc& completion, std::uint32_t index) {

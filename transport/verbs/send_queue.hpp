@@ -87,6 +87,7 @@ private:
     void on_tick(std::uint64_t milliseconds) override;
 
     void create_pair(ibv_qp_init_attr_ex& shape);
+    [[gnu::cold, gnu::noinline]] void fail_to_post(int code);
     void discard_entries();
 
     Resources& resources_;
