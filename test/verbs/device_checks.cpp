@@ -48,7 +48,10 @@ void refused_write(Setup& setup, Access access, std::size_t offset) {
                       region->remote_key()};
     expect(end.pair->post_write(write), "an idle queue pair refused a write");
     end.ring();
-    expect_failure(rig, end, "the peer refused access");
+    // Some releases of the EFA provider have no status of its own for this.
+    const bool vague = end.transport->describe().ends_with("SRD with RDMA write");
+    expect_failure(rig, end, vague ? "IBV_WC_" : "the peer refused access");
+    setup.excuse_bad_key();
     expect(end.pair->retired() == 0, "a refused write retired");
     expect(std::count(target.begin(), target.end(), std::byte{}) == 256, "memory was written");
 }
@@ -157,6 +160,21 @@ void shared_buffers_return(Setup& setup) {
     rig.receive_all(*other.other);
 }
 
+// With direct posting, sends complete in a queue that the library does not arm.
+void writer_is_woken(Setup& setup) {
+    Rig rig(setup.subject());
+    End& end = rig.connect(0, 1, rig.bulk_attributes());
+    const Registered& source = rig.register_memory(0, 64, Access::local_read);
+    const Registered& target = rig.register_memory(1, 64, Access::remote_write);
+    for (int round = 0; round < 6; ++round) {
+        rig.wait("arming", [&] { return end.transport->arm() && !is_woken(*end.transport); });
+        expect(end.pair->post_write(write_of(source, target, 0, 0)), "no room to write");
+        end.ring();
+        rig.wait_polling(1, "a wake-up", [&] { return is_woken(*end.transport); });
+        rig.wait("the write", [&] { return end.pair->retired() == end.pair->posted(); });
+    }
+}
+
 class Mapping {
 public:
     static constexpr std::size_t size = 64 * KiB;
@@ -255,6 +273,7 @@ constexpr auto device_checks = std::to_array<DeviceCheck>({
     {"vanished_peer", vanished_peer},
     {"many_queue_pairs", many_queue_pairs},
     {"shared_buffers_return", shared_buffers_return},
+    {"writer_is_woken", writer_is_woken},
     {"remapped_memory", remapped_memory},
     {"forked_child", forked_child},
 });

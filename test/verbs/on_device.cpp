@@ -1,8 +1,15 @@
-// Checks the verbs transport on the machine's RDMA device, and measures its receive memory.
+// Checks the verbs transport on the Soft-RoCE guest's device, and measures its receive memory.
 //
-//   on_device [receive-memory]
-#include <cstdio>
+//   on_device [receive-memory | link-down]
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <cstdio>
+#include <cstdlib>
+
+#include "support/file_descriptor.hpp"
 #include "test/verbs/setup.hpp"
 
 namespace qpchain::verbs_test {
@@ -88,6 +95,66 @@ void routable_gid_is_chosen() {
            "the IPv4 GID was not chosen");
 }
 
+// Runs `check` in a child that has lost root's exemption from the limit, and must print nothing.
+// It has to come before any other use of libibverbs, which looks at the limit only once.
+void under_memory_limit(rlim_t bytes, void (*check)()) {
+    constexpr uid_t nobody = 65534;
+    const FileDescriptor output(memfd_create("output", 0));
+    const pid_t child = fork();
+    if (child == 0) {
+        const rlimit limit{bytes, bytes};
+        dup2(output.get(), STDERR_FILENO);
+        if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0 || (geteuid() == 0 && setuid(nobody) != 0))
+            _exit(1);
+        std::fputs(judge("", check).detail.c_str(), stderr);
+        _exit(0);
+    }
+    int status = 1;
+    waitpid(child, &status, 0);
+    std::string text(1000, '\0');
+    text.resize(std::max<ssize_t>(0, pread(output.get(), text.data(), text.size(), 0)));
+    expect(status == 0 && text.empty(), cat("status ", status, ", output: ", text));
+}
+
+void refuses_to_open() {
+    try {
+        Setup().subject().open(0);
+    } catch (const Error& error) {
+        return expect(std::string_view(error.what()).find("ulimit -l") != std::string_view::npos,
+                      error.what());
+    }
+    throw Error("it opened");
+}
+
+void warns_once() {
+    Setup setup;
+    const auto transport = setup.subject().open(0);
+    const Blob memory(MiB);
+    for (std::size_t offset = 0; offset < MiB; offset += 16 * KiB) {
+        expect(transport->register_memory(Bytes(memory).subspan(offset, 16 * KiB),
+                                          Access::local_read) != nullptr,
+               "the cache used up the limit");
+    }
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        expect(!transport->register_memory(memory, Access::local_read), "the limit did not hold");
+    }
+    expect(setup.warnings.size() == 1 && setup.warnings[0].find("64 KiB") != std::string::npos,
+           "not one warning that names the limit");
+}
+
+// The caller takes the link down once this has printed a line. All parameters are the defaults.
+void dead_link_is_reported() {
+    Setup setup;
+    ContractSubject subject = setup.subject();
+    subject.patience_seconds = 30;
+    subject.progress = [] { usleep(100); };
+    Rig rig(subject);
+    const End& end = rig.connect(0, 1, rig.data_attributes());
+    std::puts("connected");
+    std::fflush(stdout);
+    expect_failure(rig, end, "IBV_EVENT_PORT_ERR");
+}
+
 // Returns whether it failed.
 bool report(std::string_view group, const ContractResult& result) {
     using Outcome = ContractResult::Outcome;
@@ -100,7 +167,11 @@ bool report(std::string_view group, const ContractResult& result) {
 }
 
 bool any_check_fails() {
-    bool failed = report("device", judge("routable_gid_is_chosen", routable_gid_is_chosen));
+    bool failed = report("device", judge("tiny_memory_limit_is_silent",
+                                         [] { under_memory_limit(16 * KiB, refuses_to_open); }));
+    failed |= report("device", judge("memory_limit_warns_once",
+                                     [] { under_memory_limit(64 * KiB, warns_once); }));
+    failed |= report("device", judge("routable_gid_is_chosen", routable_gid_is_chosen));
     failed |= report("device", judge("absent_modes_are_named", absent_modes_are_named));
     failed |= report("device", judge("receive_memory_is_flat", [] { receive_memory_is_flat(16); }));
     for (const VerbsPosting posting : {VerbsPosting::classic, VerbsPosting::extended}) {
@@ -130,6 +201,9 @@ int main(int count, char** arguments) {
         return report("device",
                       judge("receive_memory_is_flat", [] { receive_memory_is_flat(256); }));
     }
-    std::fputs("usage: on_device [receive-memory]\n", stderr);
+    if (count == 2 && std::string_view(arguments[1]) == "link-down") {
+        return report("device", judge("dead_link_is_reported", dead_link_is_reported));
+    }
+    std::fputs("usage: on_device [receive-memory | link-down]\n", stderr);
     return 2;
 }

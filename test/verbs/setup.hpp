@@ -37,6 +37,8 @@ struct Setup {
     std::size_t long_write_bytes = 0;
     std::function<void(PeerId)> before_open{};
     std::function<void()> progress{};
+    // Tells the model that a bad key was used on purpose.
+    std::function<void()> excuse_bad_key = [] {};
     ManualWatcher watcher{};
     std::vector<std::string> warnings{};
 

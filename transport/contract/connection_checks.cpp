@@ -1,6 +1,4 @@
 // Set-up, waking and shutting down.
-#include <poll.h>
-
 #include <array>
 
 #include "transport/contract/rig.hpp"
@@ -19,11 +17,6 @@ void expect_refusal(const std::function<void()>& action, std::string_view otherw
         return;
     }
     throw Error(std::string(otherwise));
-}
-
-bool readable(int descriptor) {
-    pollfd entry{.fd = descriptor, .events = POLLIN, .revents = 0};
-    return ::poll(&entry, 1, 0) > 0;
 }
 
 void short_identity_is_refused(const ContractSubject& subject) {
@@ -76,11 +69,11 @@ void sleeper_is_woken(const ContractSubject& subject) {
         rig.wait("arming to clear the wake-ups", [&] {
             if (!sleeper.arm()) return false;
             rig.poll(1);
-            return !readable(sleeper.wake_descriptor());
+            return !is_woken(sleeper);
         });
         rig.wait_polling(0, "room to send", [&] { return end.try_send({8, 8}); });
         end.ring();
-        rig.wait_polling(0, "a wake-up", [&] { return readable(sleeper.wake_descriptor()); });
+        rig.wait_polling(0, "a wake-up", [&] { return is_woken(sleeper); });
         rig.receive_all(*end.other);
     }
 }

@@ -1,5 +1,6 @@
 #include "transport/contract/rig.hpp"
 
+#include <poll.h>
 #include <sched.h>
 
 #include <ctime>
@@ -44,6 +45,11 @@ bool has_pattern(Bytes bytes, std::uint64_t seed) {
                      [&](std::size_t at, const std::uint64_t& word, std::size_t size) {
                          return std::memcmp(bytes.data() + at, &word, size) == 0;
                      });
+}
+
+bool is_woken(const Transport& transport) {
+    pollfd entry{.fd = transport.wake_descriptor(), .events = POLLIN, .revents = 0};
+    return ::poll(&entry, 1, 0) > 0;
 }
 
 bool End::try_send(MessageSize size) {

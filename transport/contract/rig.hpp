@@ -24,6 +24,9 @@ inline void expect(bool holds, std::string_view otherwise) {
 void fill_pattern(std::span<std::byte> bytes, std::uint64_t seed);
 bool has_pattern(Bytes bytes, std::uint64_t seed);
 
+// Whether the wake-up descriptor is readable now.
+bool is_woken(const Transport& transport);
+
 struct MessageSize {
     std::size_t header = 0;
     std::size_t payload = 0;
