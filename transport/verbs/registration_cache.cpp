@@ -179,7 +179,7 @@ void RegistrationCache::drop(std::size_t index) {
 
 std::shared_ptr<Registration> RegistrationCache::find(std::uint32_t key) const {
     const auto found = live_.find(key);
-    return found == live_.end() ? nullptr : found->second->shared_from_this();
+    return found == live_.end() ? nullptr : found->second->weak_from_this().lock();
 }
 
 void RegistrationCache::revoke(std::uint32_t key) {
