@@ -65,6 +65,10 @@ private:
     bool levels() const { return nodes_ > 1 && nodes_ < ranks_; }
     // Butterflies must first fold the ranks, which moves the whole vector twice more.
     bool uneven() const { return !std::has_single_bit(ranks_); }
+    bool uneven_nodes() const {
+        return ranks_ !=
+               nodes_ * std::bit_floor(static_cast<std::uint64_t>(call_.topology->smallest_node()));
+    }
     // Halving saves more than its extra rounds cost. Those are dearest if all cross the network.
     bool worth_halving() const {
         return bytes_ >= (nodes_ == ranks_ ? 32 * KiB : one_node() ? 2 * KiB : 4 * KiB);
@@ -72,7 +76,10 @@ private:
     // With a piece this long, a ring's many steps no longer matter. Out of order, every step
     // would cross the network.
     bool worth_a_ring(std::uint64_t piece) const {
-        return in_order_ && ranks_ <= largest_ring && piece >= (one_node() ? 512 : 8 * KiB);
+        return in_order_ && ranks_ <= largest_ring &&
+               piece >= (one_node() ? 512
+                         : levels() ? 2 * KiB
+                                    : 8 * KiB);
     }
 
     Choice barrier() const {
@@ -103,8 +110,8 @@ private:
     Choice allreduce() const {
         return first_of(
             {{pair(), "recursive_doubling", just_two},
-             {uneven() && (one_node() || ranks_ < 4 * nodes_) && worth_a_ring(bytes_ / ranks_),
-              "ring", even_load},
+             {(levels() ? uneven_nodes() : uneven()) && worth_a_ring(bytes_ / ranks_), "ring",
+              even_load},
              {levels() && !worth_halving(), "hierarchical", by_level},
              {!worth_halving(), "recursive_doubling", fewest_rounds},
              {nodes_ < ranks_, "hierarchical_lanes",
@@ -112,10 +119,11 @@ private:
              {true, "reduce_scatter_allgather", fewest_bytes}});
     }
 
+    // A tree saves the root connections, but its inner ranks must hold whole subtrees' blocks.
     Choice gather_or_scatter() const {
         return first_of(
             {{ranks_ > (one_node() ? 32 : 4) && bytes_ <= 512, "knomial", fewest_rounds},
-             {ranks_ > 4 * most_direct_peers, "knomial",
+             {ranks_ > 4 * most_direct_peers && bytes_ <= 64 * KiB, "knomial",
               "many ranks: the root needs few connections"},
              {true, "linear", no_detour}});
     }
@@ -126,7 +134,7 @@ private:
                          {one_node() && ranks_ <= direct_on_node, "direct", written_once},
                          {ranks_ <= 8, "direct", no_detour},
                          {levels(), "hierarchical", by_level},
-                         {worth_a_ring(levels() ? 8 * bytes_ : bytes_ / 8), "ring", even_load},
+                         {worth_a_ring(levels() ? 2 * bytes_ : bytes_ / 8), "ring", even_load},
                          {true, "bruck", "the fewest rounds"}});
     }
 

@@ -9,8 +9,9 @@
 namespace qpchain::builders {
 namespace {
 
-// From this much for each node on, the heads of nodes use a ring and share blocks as they come.
-constexpr std::uint64_t streamed_node_bytes = 256 * KiB;
+// Once the blocks of a node's consecutive ranks make messages this long, the heads of nodes use a
+// ring and share blocks as they come.
+constexpr std::uint64_t streamed_run_bytes = 16 * KiB;
 
 Region gathered_block(const Call& call, Rank rank) {
     return in_receive(block_of(call, call.receive_blocks, rank));
@@ -154,8 +155,8 @@ void allgather_direct(ChainBuilder& chain, const Call& call) {
 void allgather_hierarchical(ChainBuilder& chain, const Call& call) {
     if (!call.topology || call.size <= 2) return allgather_direct(chain, call);
     const Tier nodes = by_node(call);
-    const auto ranks_a_node = static_cast<std::uint64_t>(call.size / nodes.heads.size);
-    if (call.bytes * ranks_a_node < streamed_node_bytes) {
+    const Rank run = call.topology->nodes_in_rank_order() ? call.size / nodes.heads.size : 1;
+    if (call.bytes * static_cast<std::uint64_t>(run) < streamed_run_bytes) {
         allgather_nodes_at_once(chain, call, nodes);
     } else {
         allgather_nodes_streamed(chain, call, nodes);

@@ -14,6 +14,13 @@
 namespace qpchain::testing {
 namespace {
 
+// A sanitizer slows the checker about sevenfold, and finds at small sizes what it would at large.
+#ifdef __SANITIZE_ADDRESS__
+constexpr Rank largest_size = 20;
+#else
+constexpr Rank largest_size = 1024;
+#endif
+
 std::uint64_t depth() {
     const char* text = std::getenv("QPCHAIN_CHECK_DEPTH");
     const std::uint64_t value = text ? parse_number(text).value_or(0) : 1;
@@ -56,7 +63,7 @@ void check_seeded(const Algorithm& algorithm, Rank size, std::uint64_t cases) {
 
 void every_algorithm_is_right_at_1_to_64_ranks(void**) {
     for_each_algorithm([](const Algorithm& algorithm) {
-        for (Rank size = 1; size <= 64; ++size)
+        for (Rank size = 1; size <= std::min(64, largest_size); ++size)
             check_seeded(algorithm, size, depth() * (size <= 8 ? 40 : size <= 18 ? 6 : 1));
     });
 }
@@ -68,6 +75,7 @@ void every_algorithm_is_right_at_larger_sizes(void**) {
             algorithm.name == "ring" || (algorithm.collective >= Collective::allgather &&
                                          algorithm.collective <= Collective::alltoallw);
         check_seeded(algorithm, 129, depth());
+        if (largest_size < 1024) return;
         if (!quadratic) {
             for (const Rank size : {341, 1000, 1024}) check_seeded(algorithm, size, depth());
         } else if (depth() >= 10) {
