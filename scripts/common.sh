@@ -53,13 +53,16 @@ install_packages() {
         apt-get install --yes --no-install-recommends "${missing[@]}"
 }
 
-# configure_in FOLDER [ARGUMENT...] configures unless that was done with the same arguments. After
-# that, make keeps the folder up to date.
+# configure_in FOLDER [ARGUMENT...] configures, or only brings the Makefile up to date if that was
+# done before with the same arguments.
 configure_in() {
     local folder=$1
     shift
     [[ -x $root/configure ]] || quietly "$root/autogen.sh"
-    [[ -f $folder/Makefile && $(cat "$folder/arguments" 2>/dev/null) == "$root $*" ]] && return
+    if [[ -f $folder/Makefile && $(cat "$folder/arguments" 2>/dev/null) == "$root $*" ]]; then
+        quietly make_in "$folder" -f Makefile Makefile
+        return
+    fi
     rm -rf "$folder"
     mkdir -p "$folder"
     (cd "$folder" && quietly "$root/configure" "$@")
@@ -77,7 +80,6 @@ make_words() {
 
 configure_release() {
     configure_in "$build" --prefix="$prefix" CFLAGS='-O2 -g1' CXXFLAGS='-O2 -g1'
-    quietly make_in "$build" Makefile
 }
 
 # verdict NAME COMMAND... prints the line that scripts/check counts.
@@ -98,7 +100,8 @@ unit_tests() {
     local name=$1 folder=$2 status=0 result log
     shift 2
     find "$folder" -name '*.trs' -delete
-    quietly make_in "$folder" check-TESTS LOG_COMPILER='timeout 600' "$@" || status=1
+    # Without check_PROGRAMS, make builds only what the tests name.
+    quietly make_in "$folder" check-TESTS check_PROGRAMS= LOG_COMPILER='timeout 600' "$@" || status=1
     while read -r result; do
         log=${result%.trs}.log
         sed -n "s|^\[       OK \] |PASS: $name/$(basename "$log" .log)/|p" "$log"
@@ -115,6 +118,7 @@ sanitized_tests() {
     local name=$1 flags="-Og -g1 -fno-omit-frame-pointer -fsanitize=$2 -fno-sanitize-recover=all"
     shift 2
     configure_in "$work/$name" CFLAGS="$flags" CXXFLAGS="$flags -D_GLIBCXX_ASSERTIONS"
+    "$root/scripts/merge-sources" "$work/$name" %
     unit_tests "$name" "$work/$name" "$@"
 }
 
