@@ -14,8 +14,8 @@ constexpr std::string_view synopsis = R"(Usage: mpirun -n RANKS qpchain-bench [O
 Times MPI collectives and checks their results.
 
 NAME is a call as MPI spells it (allreduce, iallreduce, allreduce_init) or "all".
-The default is barrier and allreduce. A size is one rank's block or, in a
-reduction, the whole vector; it may have a unit (16k, 1M).
+The default is barrier and allreduce. A size, such as 16k or 1M, is the vector
+of a bcast, reduce, allreduce or scan, and otherwise one rank's block.
 )";
 
 const std::vector<std::string_view> type_names{"mpi_char", "mpi_int", "mpi_float", "mpi_double"};

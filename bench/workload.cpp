@@ -165,14 +165,8 @@ void Workload::lay_out_reduction() {
     if (collective == C::scan) block.last = rank_ + 1;
     if (collective == C::exscan) block.last = rank_;
     if (collective == C::reduce_scatter || collective == C::reduce_scatter_block) {
-        // The block form rounds the vector up to equal shares.
-        if (collective == C::reduce_scatter_block) count_ = (count_ - 1 + ranks_) / ranks_;
-        for (int rank = 0; collective == C::reduce_scatter && rank < ranks_; ++rank)
-            counts_[rank] = count_ / ranks_ + (rank < count_ % ranks_ ? 1 : 0);
-        if (collective == C::reduce_scatter_block) counts_.assign(counts_.size(), count_);
-        input_elements_ = std::accumulate(counts_.begin(), counts_.end(), std::size_t{0});
-        block.source_at = std::accumulate(counts_.begin(), counts_.begin() + rank_, std::size_t{0});
-        block.count = static_cast<std::size_t>(counts_[rank_]);
+        input_elements_ *= counts_.size();
+        block.source_at = block.count * static_cast<std::size_t>(rank_);
     }
     output_elements_ = block.count;
     if (block.last > 0) expected_.push_back(block);

@@ -20,7 +20,7 @@ void CommandLine::value(std::string_view spelling, std::string help, Setter set)
         else if (word.starts_with('-'))
             option.letter = word[1];
         else
-            option.placeholder = word;
+            option.placeholder += cat(" ", word);
     }
     options_.push_back(std::move(option));
 }
@@ -84,7 +84,7 @@ std::string CommandLine::help() const {
     };
     for (const Option& known : options_)
         describe(cat(known.letter != 0 ? cat("  -", known.letter, ", --") : "      --", known.name,
-                     " ", known.placeholder),
+                     known.placeholder),
                  known.help);
     describe("  -h, --help", "print this help");
     return text;

@@ -47,7 +47,7 @@ std::string component_directory() {
 }
 
 std::string bench_program() {
-    const std::string path = own_directory() / "qpchain-bench";
+    std::string path = own_directory() / "qpchain-bench";
     if (!find_program(path)) throw Error(cat(path, " is missing; run `make install` again"));
     return path;
 }

@@ -16,7 +16,11 @@ struct Subcommand {
 
 constexpr Subcommand subcommands[] = {
     {"run", run_command, "start an MPI job with qpchain loaded"},
+    {"info", info_command, "show devices, transports, queues, and what needs mending"},
+    {"selftest", selftest_command, "check every transport and mode that this machine has"},
     {"tune", tune_command, "time the algorithms and write a parameter file"},
+    {"explain", explain_command, "show the algorithm and the chain for a call"},
+    {"simulate", simulate_command, "predict time, connections and memory at any scale"},
 };
 
 std::string overview() {

@@ -40,4 +40,12 @@ std::optional<Words> parse_or_help(CommandLine& line, const Words& words,
     return operands;
 }
 
+std::size_t parse_operand(const std::string& word, const std::vector<std::string_view>& names) {
+    try {
+        return parse_choice(word, names);
+    } catch (const Error& error) {
+        throw UsageError(cat("\"", word, "\": ", error.what()));
+    }
+}
+
 }  // namespace qpchain::tools

@@ -24,4 +24,7 @@ std::string format_columns(const std::vector<Words>& rows);
 std::optional<Words> parse_or_help(CommandLine& line, const Words& words,
                                    std::size_t most_operands);
 
+// As parse_choice, but throws UsageError.
+std::size_t parse_operand(const std::string& word, const std::vector<std::string_view>& names);
+
 }  // namespace qpchain::tools

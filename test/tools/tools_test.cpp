@@ -1,4 +1,5 @@
-// From timings to rules, on timings made up so that the right rules are known.
+// The judgements of `qpchain tune` and `qpchain info`, on made-up facts whose verdict is known.
+#include "tools/diagnosis.hpp"
 #include "tools/tuning.hpp"
 
 #include "test/cmocka.hpp"
@@ -53,6 +54,44 @@ void the_file_starts_with_its_version(void**) {
     assert_true(text.ends_with("\ncoll_qpchain_allreduce_algorithm = ring:ranks=4\n"));
 }
 
+void only_ports_that_are_down_or_closed_are_problems(void**) {
+    const auto port = [](const char* device, int number, const char* state, const char* link) {
+        VerbsPort made;
+        made.device = device;
+        made.number = static_cast<std::uint8_t>(number);
+        made.state = state;
+        made.link = link;
+        return made;
+    };
+    const Words problems = diagnose_ports(
+        {port("mlx5_0", 1, "active", "InfiniBand"), port("mlx5_1", 2, "initializing", "InfiniBand"),
+         port("rxe0", 1, "down", "RoCE v2"), port("efa_0", 0, "", "")});
+    assert_int_equal(problems.size(), 3);
+    ASSERT_CONTAINS(problems[0], "mlx5_1:2 is initializing");
+    ASSERT_CONTAINS(problems[0], "subnet manager");
+    ASSERT_CONTAINS(problems[1], "ip link set");
+    ASSERT_CONTAINS(problems[2], "efa_0 cannot be opened");
+}
+
+void a_locked_memory_limit_matters_only_with_a_device(void**) {
+    assert_true(diagnose_locked_memory(64 * KiB, false).empty());
+    assert_true(diagnose_locked_memory(std::nullopt, true).empty());
+    ASSERT_CONTAINS(join(diagnose_locked_memory(64 * KiB, true)), "(ulimit -l) is 64 KiB");
+}
+
+void shared_memory_must_hold_the_whole_node(void**) {
+    assert_true(diagnose_shared_memory("/dev/shm", 64 * MiB, 64 * MiB, 16).empty());
+    ASSERT_CONTAINS(join(diagnose_shared_memory("/dev/shm", 64 * MiB, 128 * MiB, 32)),
+                    "has 64 MiB free, but 32 ranks on this node may need 128 MiB");
+}
+
+void a_selection_may_leave_qpchain_out_in_two_ways(void**) {
+    for (const char* good : {"", "^han,sm", "qpchain,basic"})
+        assert_true(diagnose_selection(good, "--mca").empty());
+    for (const char* bad : {"^han,qpchain", "tuned,basic"})
+        ASSERT_CONTAINS(join(diagnose_selection(bad, "--mca")), "leaves qpchain out");
+}
+
 }  // namespace
 }  // namespace qpchain::tools
 
@@ -63,6 +102,10 @@ int main() {
         cmocka_unit_test(rank_counts_reach_no_further_than_those_timed),
         cmocka_unit_test(noise_makes_no_rule),
         cmocka_unit_test(the_file_starts_with_its_version),
+        cmocka_unit_test(only_ports_that_are_down_or_closed_are_problems),
+        cmocka_unit_test(a_locked_memory_limit_matters_only_with_a_device),
+        cmocka_unit_test(shared_memory_must_hold_the_whole_node),
+        cmocka_unit_test(a_selection_may_leave_qpchain_out_in_two_ways),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
