@@ -1,8 +1,10 @@
 noinst_LTLIBRARIES += libsupport.la
 libsupport_la_SOURCES = \
     support/bytes.hpp \
+    support/copy.hpp \
     support/error.hpp \
     support/fifo.hpp \
     support/file_descriptor.hpp \
+    support/pages.hpp \
     support/parameter.cpp support/parameter.hpp \
     support/text.cpp support/text.hpp

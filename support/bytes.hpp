@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -26,6 +27,14 @@ concept WireStruct = std::has_unique_object_representations_v<T>;
 template <WireStruct T>
 Bytes bytes_of(const T& value) {
     return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
+inline Bytes bytes_of_text(std::string_view text) {
+    return std::as_bytes(std::span(text));
+}
+
+inline std::string_view text_of(Bytes bytes) {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 inline void append(Blob& blob, Bytes bytes) {

@@ -1,0 +1,7 @@
+noinst_LTLIBRARIES += libshm_transport.la
+libshm_transport_la_SOURCES = \
+    transport/shm/buffer_pool.cpp transport/shm/buffer_pool.hpp \
+    transport/shm/layout.hpp \
+    transport/shm/ring_pair.cpp transport/shm/ring_pair.hpp \
+    transport/shm/segment.cpp transport/shm/segment.hpp \
+    transport/shm/shm_transport.cpp transport/shm/shm_transport.hpp

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "support/bytes.hpp"
+
+namespace qpchain {
+
+// Uninitialised memory that shares no page with anything else.
+class Pages {
+public:
+    Pages() = default;
+    explicit Pages(std::size_t bytes)
+        : bytes_(round_up(bytes, page)),
+          memory_(static_cast<std::byte*>(operator new (bytes_, std::align_val_t{page}))) {}
+    Pages(Pages&& other) noexcept { *this = std::move(other); }
+    Pages& operator=(Pages&& other) noexcept {
+        std::swap(bytes_, other.bytes_);
+        std::swap(memory_, other.memory_);
+        return *this;
+    }
+    ~Pages() = default;
+
+    std::byte* data() const { return memory_.get(); }
+    std::size_t size() const { return bytes_; }
+
+    // Makes room for `bytes`. The contents are lost if it has to grow.
+    void reserve(std::size_t bytes) {
+        if (bytes <= bytes_) return;
+        *this = Pages();
+        *this = Pages(bytes);
+    }
+
+private:
+    static constexpr std::size_t page = 4 * KiB;
+
+    struct Release {
+        void operator()(std::byte* memory) const {
+            operator delete (memory, std::align_val_t{page});
+        }
+    };
+
+    std::size_t bytes_ = 0;
+    std::unique_ptr<std::byte, Release> memory_;
+};
+
+}  // namespace qpchain

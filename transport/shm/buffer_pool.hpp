@@ -1,0 +1,56 @@
+// The buffers in which a process stages payloads for its local peers.
+//
+// A buffer is lent to each ring that names it. Receivers only count what they have finished with,
+// and the sender reads those counts when it runs short, so there is no shared free list.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "support/fifo.hpp"
+#include "transport/shm/layout.hpp"
+
+namespace qpchain::shm {
+
+// What one ring has borrowed, oldest first.
+struct Loans {
+    const SharedWord* finished = nullptr;
+    std::uint64_t returned = 0;
+    Fifo<std::uint8_t> buffers;
+    std::array<std::uint32_t, size_classes.size()> held{};
+    bool listed = false;
+};
+
+class BufferPool {
+public:
+    explicit BufferPool(std::byte* memory);
+
+    // Lends a buffer that holds `first` and then `second`, or nothing if none can be spared.
+    std::optional<std::uint32_t> stage(Loans& loans, Bytes first, Bytes second,
+                                       std::uint64_t share_token);
+    // For a ring that is going away.
+    void forget(Loans& loans);
+
+    std::uint64_t shared_stagings() const { return shared_stagings_; }
+
+private:
+    struct Use {
+        std::uint64_t share_token = 0;
+        std::size_t bytes = 0;
+        std::uint32_t readers = 0;
+    };
+
+    std::optional<std::uint32_t> find_staged(std::uint64_t share_token, std::size_t bytes) const;
+    void lend(Loans& loans, std::uint32_t buffer);
+    void take_back_oldest(Loans& loans);
+    void reclaim();
+
+    std::byte* memory_;
+    std::array<Use, pool_buffers> uses_{};
+    std::array<std::vector<std::uint8_t>, size_classes.size()> free_;
+    std::vector<Loans*> borrowers_;
+    std::uint64_t shared_stagings_ = 0;
+};
+
+}  // namespace qpchain::shm

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "transport/shm/buffer_pool.hpp"
+#include "transport/shm/segment.hpp"
+
+namespace qpchain::shm {
+
+// A local peer's memory, as far as this process can see it.
+struct Neighbour {
+    pid_t process = 0;
+    int descriptor = -1;
+    Mapping pool;
+    bool attachable = false;
+};
+
+// The incoming ring. A posted receive is a free slot, so posting has nothing left to do.
+class Ring final : public ReceiveQueue {
+public:
+    Ring(Segment& segment, const QpAttributes& attributes, TransportCounters& counters);
+    ~Ring() override;
+
+    void post(std::uint32_t /*count*/) override {}
+    const Mapping& memory() const { return memory_; }
+
+private:
+    std::size_t bytes_;
+    Mapping memory_;
+    TransportCounters& counters_;
+};
+
+class RingPair final : public QueuePair {
+public:
+    RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
+             BufferPool& pool);
+    ~RingPair() override;
+
+    Blob address() const override;
+    void connect(Bytes peer_address) override;
+    bool post_send(const Send& send) override;
+    bool peek(Arrival& arrival, std::size_t header_bytes) override;
+    void pop() override;
+    bool read_peer(std::span<std::byte> target, std::uint64_t address) override;
+    bool write_peer(Bytes source, std::uint64_t address) override;
+
+private:
+    struct Cursor {
+        void start(std::byte* ring, const RingShape& shape);
+        void advance(std::size_t slot_bytes);
+        SharedWord& stamp() const { return *reinterpret_cast<SharedWord*>(slot); }
+        std::byte* contents() const { return slot + sizeof(Stamp); }
+
+        std::byte* slot = nullptr;
+        std::byte* first = nullptr;
+        std::byte* end = nullptr;
+        std::uint32_t lap = 1;
+    };
+
+    bool post_staged(const Send& send);
+    void publish(const Send& send, std::uint32_t buffer);
+    bool peek_staged(Stamp stamp, Arrival& arrival, std::size_t header_bytes);
+
+    RingShape shape_;
+    Cursor out_;
+    Cursor in_;
+    bool peeked_staged_ = false;
+    std::uint64_t finished_buffers_ = 0;
+    const Ring& incoming_;
+    const Neighbour& neighbour_;
+    BufferPool& pool_;
+    Mapping outgoing_;
+    Loans loans_;
+};
+
+// Cross-memory attach. False unless every byte moved.
+bool read_process(pid_t process, std::span<std::byte> target, std::uint64_t address);
+
+}  // namespace qpchain::shm

@@ -1,0 +1,77 @@
+#include "transport/shm/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace qpchain::shm {
+
+std::size_t round_to_pages(std::size_t bytes) {
+    return round_up(bytes, static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
+}
+
+Mapping::Mapping(const FileDescriptor& file, std::uint64_t offset, std::size_t bytes, bool writable)
+    : bytes_(bytes), offset_(offset) {
+    struct stat status {};
+    if (fstat(file.get(), &status) != 0) throw system_failure("cannot inspect shared memory");
+    const auto size = static_cast<std::uint64_t>(status.st_size);
+    if (offset > size || bytes > size - offset) {
+        throw Error("the peer named shared memory outside its segment");
+    }
+    void* address = mmap(nullptr, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED,
+                         file.get(), static_cast<off_t>(offset));
+    if (address == MAP_FAILED) throw system_failure("cannot map shared memory");
+    data_ = static_cast<std::byte*>(address);
+}
+
+Mapping& Mapping::operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+    std::swap(offset_, other.offset_);
+    return *this;
+}
+
+Mapping::~Mapping() {
+    if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+Segment::Segment(std::string directory)
+    : directory_(std::move(directory)),
+      // O_EXCL: the file can never be given a name.
+      file_(open(directory_.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+    if (!file_) throw system_failure("cannot create shared memory in " + directory_);
+}
+
+Mapping Segment::reserve(std::size_t bytes) {
+    bytes = round_to_pages(bytes);
+    int problem = EINTR;
+    while (problem == EINTR) {
+        problem =
+            posix_fallocate(file_.get(), static_cast<off_t>(size_), static_cast<off_t>(bytes));
+    }
+    if (problem != 0) {
+        throw system_failure(cat("cannot reserve ", format_bytes(bytes), " in ", directory_),
+                             problem);
+    }
+    Mapping mapping(file_, size_, bytes, true);
+    size_ += bytes;
+    return mapping;
+}
+
+FileDescriptor open_peer_segment(pid_t process, int descriptor) {
+    const std::string path = cat("/proc/", process, "/fd/", descriptor);
+    // In another PID namespace the path names some unrelated file, which must not be disturbed.
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) throw system_failure("cannot open " + path);
+    if (!S_ISREG(status.st_mode) || status.st_nlink != 0) {
+        throw Error(path + " is not the peer's shared memory");
+    }
+    FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    if (!file) throw system_failure("cannot open " + path);
+    return file;
+}
+
+}  // namespace qpchain::shm

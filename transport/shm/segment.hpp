@@ -1,0 +1,54 @@
+// A process's shared memory: one file that grows as pools and rings are added.
+//
+// The file never has a name, so a killed job leaves nothing behind and no other job can come
+// across it. Peers open it through /proc, which only the same user may do.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "support/bytes.hpp"
+#include "support/file_descriptor.hpp"
+
+namespace qpchain::shm {
+
+class Mapping {
+public:
+    Mapping() = default;
+    // Throws unless the range lies inside the file, where no access can raise SIGBUS.
+    Mapping(const FileDescriptor& file, std::uint64_t offset, std::size_t bytes, bool writable);
+    Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+    Mapping& operator=(Mapping&& other) noexcept;
+    ~Mapping();
+
+    std::byte* data() const { return data_; }
+    std::uint64_t offset() const { return offset_; }
+
+private:
+    std::byte* data_ = nullptr;
+    std::size_t bytes_ = 0;
+    std::uint64_t offset_ = 0;
+};
+
+class Segment {
+public:
+    explicit Segment(std::string directory);
+
+    // Zeroed memory whose pages are reserved now: a full file system is an Error here.
+    Mapping reserve(std::size_t bytes);
+    int descriptor() const { return file_.get(); }
+
+private:
+    std::string directory_;
+    FileDescriptor file_;
+    std::uint64_t size_ = 0;
+};
+
+FileDescriptor open_peer_segment(pid_t process, int descriptor);
+
+std::size_t round_to_pages(std::size_t bytes);
+
+}  // namespace qpchain::shm

@@ -1,0 +1,104 @@
+#include "transport/shm/shm_transport.hpp"
+
+#include <sys/random.h>
+
+#include <unordered_map>
+
+#include "transport/shm/ring_pair.hpp"
+
+namespace qpchain {
+namespace shm {
+namespace {
+
+struct Identity {
+    // Random. Finding it proves that a process number means the same to both sides.
+    std::uint64_t cookie;
+    std::uint64_t cookie_address;
+    std::int32_t process;
+    std::int32_t descriptor;
+};
+
+class ShmTransport final : public Transport {
+public:
+    explicit ShmTransport(const ShmOptions& options)
+        : options_(options),
+          segment_(options.directory),
+          pool_memory_(segment_.reserve(pool_bytes)),
+          pool_(pool_memory_.data()) {
+        if (getrandom(&cookie_, sizeof cookie_, 0) != sizeof cookie_)
+            throw system_failure("getrandom");
+        std::memcpy(pool_memory_.data(), &cookie_, sizeof cookie_);
+        capabilities_.needs_polling = false;
+        capabilities_.eager_bytes = 64 * KiB;
+    }
+
+    std::string_view name() const override { return "shm"; }
+    std::string describe() const override { return "shared memory in " + options_.directory; }
+
+    Blob identity() const override {
+        return blob_of(Identity{cookie_, reinterpret_cast<std::uintptr_t>(&cookie_), getpid(),
+                                segment_.descriptor()});
+    }
+
+    void add_peer(PeerId peer, Bytes identity) override {
+        const auto theirs = take<Identity>(identity);
+        if (!theirs || !identity.empty()) throw Error("the peer's shm identity is malformed");
+        Neighbour neighbour{
+            theirs->process, theirs->descriptor,
+            Mapping(open_peer_segment(theirs->process, theirs->descriptor), 0, pool_bytes, false)};
+        if (std::memcmp(neighbour.pool.data(), &theirs->cookie, sizeof theirs->cookie) != 0) {
+            throw Error("the peer is in another PID namespace");
+        }
+        std::uint64_t seen = 0;
+        neighbour.attachable =
+            options_.attach &&
+            read_process(theirs->process, std::as_writable_bytes(std::span(&seen, 1)),
+                         theirs->cookie_address) &&
+            seen == theirs->cookie;
+        neighbours_.emplace(peer, std::move(neighbour));
+    }
+
+    std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
+        return std::make_unique<Ring>(segment_, attributes, counters_);
+    }
+
+    std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
+                                                 ReceiveQueue& receives) override {
+        return std::make_unique<RingPair>(attributes, static_cast<Ring&>(receives),
+                                          neighbours_.at(peer), pool_);
+    }
+
+private:
+    ShmOptions options_;
+    Segment segment_;
+    Mapping pool_memory_;
+    BufferPool pool_;
+    std::uint64_t cookie_ = 0;
+    std::unordered_map<PeerId, Neighbour> neighbours_;
+};
+
+}  // namespace
+}  // namespace shm
+
+void declare_parameters(ShmOptions& options, Parameters& parameters) {
+    parameters.push_back(text_parameter(
+        "shm_directory", options.directory,
+        "File system that backs shared memory. If it is full, pairs use the next transport"));
+    parameters.push_back(
+        flag_parameter("shm_attach", options.attach,
+                       "Copy long messages straight between processes where the kernel allows it"));
+}
+
+std::unique_ptr<Transport> open_shm_transport(const ShmOptions& options) {
+    return std::make_unique<shm::ShmTransport>(options);
+}
+
+std::size_t shm_pool_bytes() {
+    return shm::round_to_pages(shm::pool_bytes);
+}
+
+std::size_t shm_ring_bytes(const QpAttributes& attributes) {
+    return shm::round_to_pages(shm::RingShape(attributes).bytes());
+}
+
+}  // namespace qpchain
