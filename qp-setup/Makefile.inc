@@ -1,0 +1,19 @@
+noinst_LTLIBRARIES += libqp_setup.la
+libqp_setup_la_SOURCES = \
+    qp-setup/channel.cpp qp-setup/channel.hpp \
+    qp-setup/fabric.cpp qp-setup/fabric.hpp \
+    qp-setup/handshake.cpp qp-setup/handshake.hpp \
+    qp-setup/landing_pool.cpp qp-setup/landing_pool.hpp \
+    qp-setup/link.cpp qp-setup/link.hpp \
+    qp-setup/network.cpp qp-setup/network.hpp \
+    qp-setup/receive_queues.cpp \
+    qp-setup/role.hpp \
+    qp-setup/roles/barrier.cpp \
+    qp-setup/roles/common.cpp \
+    qp-setup/roles/credit.cpp \
+    qp-setup/roles/large_buffer.cpp \
+    qp-setup/roles/regular.cpp \
+    qp-setup/roles/roles.hpp \
+    qp-setup/roles/sync.cpp \
+    qp-setup/setup_table.cpp qp-setup/setup_table.hpp \
+    qp-setup/wire.hpp

@@ -1,0 +1,62 @@
+#include "qp-setup/channel.hpp"
+
+namespace qpchain {
+
+void Channel::create(Fabric& fabric, const SetupTable& table, Role role, const QueueShape& shape,
+                     PeerId peer) {
+    fabric_ = &fabric;
+    role_ = &table[role];
+    shape_ = shape;
+    receives_ = fabric.receives_for(role, shape);
+    queue_pair_ = fabric.transport()->create_queue_pair(peer, table.attributes_of(role, shape),
+                                                        receives_->queue());
+    if (role_->alloc_resource != nullptr) role_->alloc_resource(*this);
+    receives_->refill();
+}
+
+void Channel::open() {
+    window_ = shape_.sender_window();
+    reserved_ = shape_.rd_rsv;
+    rd_win_ = shape_.rd_win;
+    shares_receives_ = shape_.mode != ReceiveMode::per_peer;
+    limit_ = allowed_ = told_ = origin + window_;
+    Transport* transport = fabric_->transport();
+    eager_bytes_ = transport->capabilities().eager_bytes;
+    transport_to_poll_ = transport->capabilities().needs_polling ? transport : nullptr;
+    get_preposted_recv_ = role_->get_preposted_recv;
+    if (get_preposted_recv_ == nullptr) {
+        get_preposted_recv_ = [](Channel& channel, Arrival& arrival) {
+            return channel.queue_pair().peek(arrival, 0);
+        };
+    }
+}
+
+void Channel::close() {
+    get_preposted_recv_ = nothing_arrives;
+    limit_ = sent_;
+    told_ = allowed_;
+    window_ = eager_bytes_ = 0;
+    transport_to_poll_ = nullptr;
+    queue_pair_.reset();
+    receives_.reset();
+    if (role_ != nullptr && role_->dealloc_resource != nullptr) role_->dealloc_resource(*this);
+    role_ = nullptr;
+}
+
+bool Channel::try_write(const Write& write) {
+    if (!has_credit() || !queue_pair_->post_write(write)) return false;
+    count(write.source.size());
+    return true;
+}
+
+// Returns may use the reserved slots, but the very last one only if it gives slots of this queue
+// pair back. Whichever side spends its last slot later has thereby refilled the other, so the two
+// are never both without one.
+bool Channel::try_return_credits(const CreditReturn& credits_by_role) {
+    const std::uint32_t needed = allowed_ != told_ ? 1 : 2;
+    constexpr ControlKind kind = ControlKind::credits;
+    Send send{.header = bytes_of(kind), .payload = bytes_of(credits_by_role)};
+    return credits() >= needed && post(send);
+}
+
+}  // namespace qpchain

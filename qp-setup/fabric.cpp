@@ -1,0 +1,58 @@
+#include "qp-setup/fabric.hpp"
+
+namespace qpchain {
+
+std::uint32_t Receives::refill() {
+    if (role_.prepost_recv == nullptr) return 0;
+    const std::uint32_t posted = role_.prepost_recv(shape_, *queue_, held_);
+    held_ += posted;
+    return posted;
+}
+
+void Fabric::open(Mailbox& mailbox) {
+    try {
+        transport_ = source_.open(mailbox);
+    } catch (const UnsupportedRequest&) {
+        throw;
+    } catch (const Error& error) {
+        refusal_ = error.what();
+        return;
+    }
+    if (!source_.has_receive_modes || transport_->capabilities().shared_receives) return;
+    for (const RoleDescription& role : table_.roles) {
+        if (role.requested_mode.value_or(ReceiveMode::per_peer) != ReceiveMode::per_peer) {
+            throw UnsupportedRequest(cat(parameter_prefix,
+                                         "receive_queues asks for shared receive queues, which ",
+                                         transport_->describe(), " lacks; use P entries"));
+        }
+    }
+}
+
+std::shared_ptr<Receives> Fabric::receives_for(Role role, const QueueShape& shape) {
+    std::shared_ptr<Receives> own;
+    std::shared_ptr<Receives>& receives = shape.mode == ReceiveMode::per_peer
+                                              ? own
+                                              : shared_receives_[static_cast<std::size_t>(role)];
+    if (!receives) {
+        receives = std::make_shared<Receives>(
+            table_[role], shape,
+            transport_->create_receive_queue(table_.attributes_of(role, shape)));
+    }
+    return receives;
+}
+
+std::shared_ptr<LandingPool> Fabric::landing_pool() {
+    std::shared_ptr<LandingPool> pool = landing_pool_.lock();
+    if (!pool && transport_->capabilities().remote_write) {
+        landing_pool_ = pool = std::make_shared<LandingPool>(*transport_, table_.bulk_fragment);
+    }
+    return pool;
+}
+
+void Fabric::refill_shared_receives() {
+    for (const std::shared_ptr<Receives>& receives : shared_receives_) {
+        if (receives && receives->queue().take_limit_event()) receives->refill();
+    }
+}
+
+}  // namespace qpchain

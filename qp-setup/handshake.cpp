@@ -1,0 +1,272 @@
+#include "qp-setup/handshake.hpp"
+
+#include <algorithm>
+
+#include "qp-setup/network.hpp"
+
+namespace qpchain {
+namespace {
+
+constexpr std::size_t longest_refusal = max_control_body - sizeof(HandshakeHeader);
+
+bool is_refusal(const HandshakeHeader& header) {
+    return (header.flags & HandshakeHeader::refused) != 0;
+}
+
+}  // namespace
+
+Handshake::Handshake(Link& link, Network& network)
+    : link_(link), network_(network), reaches_(network.fabrics().size()) {}
+
+void Handshake::want(Role role) {
+    if (!greeted_) {
+        const HandshakeHeader hello;
+        network_.mailbox().post(link_.peer(), Topic::handshake,
+                                {bytes_of(hello), bytes_of_text(network_.agreed_settings())});
+        greeted_ = true;
+    }
+    for (std::size_t index = 0; index < role_count; ++index) {
+        const auto each = static_cast<Role>(index);
+        Negotiation& negotiation = negotiation_of(each);
+        if ((each == role || network_.table()[each].connects_first) &&
+            negotiation.step == Step::unwanted) {
+            negotiation.step = Step::choosing;
+            ++unfinished_;
+        }
+    }
+}
+
+void Handshake::say_goodbye(std::string_view cause) {
+    const HandshakeHeader goodbye{.kind = HandshakeKind::goodbye};
+    network_.mailbox().post(link_.peer(), Topic::handshake,
+                            {bytes_of(goodbye), bytes_of_text(cause.substr(0, 4 * KiB))});
+}
+
+void Handshake::receive(Bytes message) {
+    const auto header = take<HandshakeHeader>(message);
+    if (header && header->protocol != HandshakeHeader::current_protocol) {
+        throw UnsupportedRequest(cat("ranks ", network_.self(), " and ", link_.peer(),
+                                     " run different releases of qpchain"));
+    }
+    if (!header || header->role >= role_count || header->fabric >= reaches_.size()) {
+        throw Error("malformed handshake");
+    }
+    const auto role = static_cast<Role>(header->role);
+    switch (header->kind) {
+        case HandshakeKind::hello:
+            // Answer first, so that both ends learn of a difference.
+            want(Role::sync);
+            check_settings(text_of(message));
+            heard_hello_ = true;
+            return;
+        case HandshakeKind::identity:
+            if (reaches_[header->fabric].identity) break;
+            reaches_[header->fabric].identity = Reply{*header, {message.begin(), message.end()}};
+            // The peer may be trying this transport for a role that it cannot yet tell us of.
+            ++unfinished_;
+            return;
+        case HandshakeKind::offer:
+        case HandshakeKind::verdict:
+            if (negotiation_of(role).replies.size() > 2 * reaches_.size()) break;
+            negotiation_of(role).replies.push({*header, {message.begin(), message.end()}});
+            want(role);
+            return;
+        case HandshakeKind::goodbye: throw Error(cat("the other end reports: ", text_of(message)));
+    }
+    throw Error("malformed handshake");
+}
+
+void Handshake::check_settings(std::string_view theirs) const {
+    if (theirs == network_.agreed_settings()) return;
+    const std::vector<std::string_view> own_lines = split(network_.agreed_settings(), '\n');
+    const std::vector<std::string_view> their_lines = split(theirs, '\n');
+    const auto [own, their] =
+        std::mismatch(own_lines.begin(), own_lines.end(), their_lines.begin(), their_lines.end());
+    if (own == own_lines.end() || their == their_lines.end()) throw Error("malformed handshake");
+    const auto value_of = [](std::string_view line) { return line.substr(line.find('=') + 1); };
+    throw UnsupportedRequest(cat(parameter_prefix, own->substr(0, own->find('=')),
+                                 " must be the same on all ranks: rank ", network_.self(), " has ",
+                                 value_of(*own), ", rank ", link_.peer(), " has ",
+                                 value_of(*their)));
+}
+
+bool Handshake::advance() {
+    if (!heard_hello_) return false;
+    bool advanced = false;
+    unfinished_ = 0;
+    for (std::size_t fabric = 0; fabric < reaches_.size(); ++fabric) {
+        const std::optional<Reply>& identity = reaches_[fabric].identity;
+        if (identity && !is_refusal(identity->header) &&
+            !introduce(static_cast<std::uint8_t>(fabric))) {
+            ++unfinished_;
+        }
+    }
+    for (std::size_t index = 0; index < role_count; ++index) {
+        const auto role = static_cast<Role>(index);
+        while (step(role)) advanced = true;
+        const Step reached = negotiation_of(role).step;
+        if (reached != Step::unwanted && reached != Step::connected) ++unfinished_;
+    }
+    return advanced;
+}
+
+bool Handshake::step(Role role) {
+    Negotiation& negotiation = negotiation_of(role);
+    switch (negotiation.step) {
+        case Step::choosing: return choose(role);
+        case Step::offered: return read_reply(role, HandshakeKind::offer);
+        case Step::judged: return read_reply(role, HandshakeKind::verdict);
+        case Step::departing:
+            // Until our verdict has left, a call could finish here and strand the peer.
+            if (!has_departed(role)) return false;
+            link_.channel(role).open();
+            negotiation.step = Step::connected;
+            network_.note_connection(link_, role, negotiation.refusals);
+            negotiation.refusals = {};
+            return true;
+        case Step::unwanted:
+        case Step::connected: break;
+    }
+    return false;
+}
+
+bool Handshake::choose(Role role) {
+    Negotiation& negotiation = negotiation_of(role);
+    if (!network_.table()[role].connects_first && !link_.carries_control()) return false;
+    if (negotiation.fabric == reaches_.size()) {
+        throw UnsupportedRequest(
+            cat("no transport in ", parameter_prefix, "transports connects rank ", network_.self(),
+                " to rank ", link_.peer(), " on ", link_.host(), " (",
+                join(negotiation.refusals, "; "), "); pml reaches every rank"));
+    }
+    const Fabric& fabric = network_.fabrics()[negotiation.fabric];
+    const std::optional<Reply>& identity = reaches_[negotiation.fabric].identity;
+    if (fabric.source().same_node_only && !link_.same_node()) {
+        move_on(role, "the peer is on another node");
+    } else if (identity && is_refusal(identity->header)) {
+        move_on(role, cat("at the peer, ", text_of(identity->body)));
+    } else if (!introduce(negotiation.fabric)) {
+        return false;
+    } else if (fabric.transport() == nullptr) {
+        move_on(role, fabric.refusal());
+    } else if (identity) {
+        offer(role);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+// False while the transport waits for an application thread to open it.
+bool Handshake::introduce(std::uint8_t index) {
+    if (reaches_[index].introduced) return true;
+    Fabric& fabric = network_.fabrics()[index];
+    if (!network_.try_open(fabric)) return false;
+
+    HandshakeHeader header{.kind = HandshakeKind::identity, .fabric = index};
+    Blob body;
+    if (const Transport* transport = fabric.transport()) {
+        body = transport->identity();
+        if (transport->capabilities().shared_receives)
+            header.flags = HandshakeHeader::can_share_receives;
+    } else {
+        append(body, bytes_of_text(fabric.refusal()));
+        header.flags = HandshakeHeader::refused;
+    }
+    network_.mailbox().post(link_.peer(), Topic::handshake, {bytes_of(header), body});
+    reaches_[index].introduced = true;
+    return true;
+}
+
+void Handshake::offer(Role role) {
+    Negotiation& negotiation = negotiation_of(role);
+    Reach& reach = reaches_[negotiation.fabric];
+    Fabric& fabric = network_.fabrics()[negotiation.fabric];
+    const auto refusal_from = [](const auto& attempt) -> std::string {
+        try {
+            attempt();
+            return {};
+        } catch (const UnsupportedRequest&) {
+            throw;
+        } catch (const Error& error) {
+            return error.what();
+        }
+    };
+
+    if (!std::exchange(reach.added, true)) {
+        reach.unreachable =
+            refusal_from([&] { fabric.transport()->add_peer(link_.peer(), reach.identity->body); });
+    }
+    Blob address;
+    negotiation.own_refusal = !reach.unreachable.empty() ? reach.unreachable : refusal_from([&] {
+        const bool can_share =
+            fabric.transport()->capabilities().shared_receives &&
+            (reach.identity->header.flags & HandshakeHeader::can_share_receives) != 0;
+        const SetupTable& table = network_.table();
+        Channel& channel = link_.channel(role);
+        channel.create(fabric, table, role, table.shape_of(role, can_share, network_.job_size()),
+                       link_.peer());
+        address = channel.queue_pair().address();
+    });
+    send(role, HandshakeKind::offer, address);
+    negotiation.step = Step::offered;
+}
+
+bool Handshake::read_reply(Role role, HandshakeKind expected) {
+    Negotiation& negotiation = negotiation_of(role);
+    if (negotiation.replies.empty()) return false;
+    const Reply reply = std::move(negotiation.replies.front());
+    negotiation.replies.pop();
+    if (reply.header.kind != expected || reply.header.fabric != negotiation.fabric) {
+        throw Error("handshake out of step");
+    }
+
+    if (!negotiation.own_refusal.empty()) {
+        move_on(role, std::exchange(negotiation.own_refusal, {}));
+    } else if (is_refusal(reply.header)) {
+        move_on(role, cat("at the peer, ", text_of(reply.body)));
+    } else if (expected == HandshakeKind::verdict) {
+        negotiation.step = Step::departing;
+    } else {
+        try {
+            link_.channel(role).queue_pair().connect(reply.body);
+        } catch (const Error& error) {
+            negotiation.own_refusal = error.what();
+        }
+        send(role, HandshakeKind::verdict, {});
+        negotiation.step = Step::judged;
+    }
+    return true;
+}
+
+void Handshake::move_on(Role role, std::string_view refusal) {
+    Negotiation& negotiation = negotiation_of(role);
+    link_.channel(role).close();
+    negotiation.refusals.push_back(
+        cat(network_.fabrics()[negotiation.fabric].source().name, ": ", refusal));
+    ++negotiation.fabric;
+    negotiation.step = Step::choosing;
+}
+
+void Handshake::send(Role role, HandshakeKind kind, Bytes body) {
+    Negotiation& negotiation = negotiation_of(role);
+    HandshakeHeader header{
+        .kind = kind, .role = static_cast<std::uint8_t>(role), .fabric = negotiation.fabric};
+    if (!negotiation.own_refusal.empty()) {
+        header.flags = HandshakeHeader::refused;
+        body = bytes_of_text(std::string_view(negotiation.own_refusal).substr(0, longest_refusal));
+    }
+    negotiation.last_sent =
+        network_.table()[role].connects_first
+            ? network_.mailbox().post(link_.peer(), Topic::handshake, {bytes_of(header), body})
+            : link_.queue_control(Role::sync, ControlKind::handshake, {bytes_of(header), body});
+}
+
+bool Handshake::has_departed(Role role) {
+    const std::uint64_t last_sent = negotiation_of(role).last_sent;
+    return network_.table()[role].connects_first
+               ? network_.mailbox().departed(link_.peer()) >= last_sent
+               : link_.has_left(Role::sync, last_sent);
+}
+
+}  // namespace qpchain

@@ -1,0 +1,101 @@
+// A process's links, and the transports under them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "qp-setup/link.hpp"
+
+namespace qpchain {
+
+// What the host knows of other processes. Called on application threads only.
+class Directory {
+public:
+    virtual ~Directory() = default;
+    virtual PeerLocation locate(PeerId peer) = 0;
+};
+
+struct NetworkSetup {
+    PeerId self = 0;
+    std::uint32_t job_size = 1;
+    SetupTable table{};
+    // In order of preference, and the same on all ranks.
+    std::vector<TransportSource> transports{};
+    // Lines of name=value that peers must share.
+    std::string agreed_settings{};
+    // If set, hears which transport each channel took, and why not an earlier one.
+    std::function<void(const std::string&)> trace{};
+};
+
+// The progress thread must not call the host, which opening a transport may do.
+enum class Caller : std::uint8_t { application, progress_thread };
+
+class Network final : private MailReader {
+public:
+    Network(NetworkSetup setup, Directory& directory, LinkListener& listener);
+
+    // Made on first use, but not yet connected.
+    Link& link_to(PeerId peer);
+
+    // Polls the transports, the links that are watched and one that is not. The cost of an idle
+    // pass thus does not grow with the job, and still every queue drains in time.
+    bool receive(Caller caller, bool drain);
+    // Flushes the watched links, and stops watching those with nothing left to do.
+    void flush();
+    bool has_watched_links() const { return !watched_.empty(); }
+    // For a caller that spins on one channel.
+    void poll(Transport& transport);
+
+    // Arms every transport and lists its descriptor. False if there may be work already.
+    bool arm(std::vector<int>& descriptors);
+    void quiesce();
+    void fail_all(std::string_view cause);
+
+    // Empty unless a parameter has turned out to be impossible or unequal.
+    const std::string& misconfiguration() const { return misconfiguration_; }
+
+    Mailbox& mailbox() { return mailbox_; }
+    const SetupTable& table() const { return setup_.table; }
+    std::vector<Fabric>& fabrics() { return fabrics_; }
+    const std::vector<Fabric>& fabrics() const { return fabrics_; }
+    const std::vector<std::unique_ptr<Link>>& links() const { return links_; }
+
+    // For links and their handshakes.
+    PeerId self() const { return setup_.self; }
+    std::uint32_t job_size() const { return setup_.job_size; }
+    const std::string& agreed_settings() const { return setup_.agreed_settings; }
+    LinkListener& listener() { return listener_; }
+    void watch(Link& link) {
+        if (link.watched_) return;
+        watched_.push_back(&link);
+        link.watched_ = true;
+    }
+    // False if this thread may not open it.
+    bool try_open(Fabric& fabric);
+    void note_connection(const Link& link, Role role,
+                         const std::vector<std::string>& refusals) const;
+    void note_misconfiguration(std::string_view cause);
+
+private:
+    void read_letter(Letter& letter, Bytes body) override;
+    void letters_departed(PeerId /*peer*/) override {}
+    void watch_stirred();
+
+    NetworkSetup setup_;
+    Directory& directory_;
+    LinkListener& listener_;
+    Mailbox mailbox_;
+    std::vector<Fabric> fabrics_;
+    std::vector<Fabric*> polled_;
+    std::vector<std::unique_ptr<Link>> links_;
+    std::unordered_map<PeerId, Link*> links_by_peer_;
+    std::vector<Link*> watched_;
+    std::vector<PeerId> stirred_;
+    std::size_t next_swept_ = 0;
+    Caller caller_ = Caller::application;
+    std::string misconfiguration_;
+};
+
+}  // namespace qpchain

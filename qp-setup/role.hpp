@@ -1,0 +1,65 @@
+// The five kinds of queue pair, and what the setup table says about each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "transport/transport.hpp"
+
+namespace qpchain {
+
+class Channel;
+
+enum class Role : std::uint8_t { barrier, regular, sync, credit, large_buffer };
+
+inline constexpr std::size_t role_count = 5;
+
+// Data messages begin with a header of this size, which belongs to the layer above.
+inline constexpr std::uint32_t data_header_bytes = 40;
+// The longest message on the sync and credit roles.
+inline constexpr std::uint32_t control_message_bytes = 256;
+
+// The numbers of one `receive_queues` entry.
+struct QueueShape {
+    ReceiveMode mode = ReceiveMode::per_peer;
+    std::uint32_t rd_num = 0;  // receives posted after a refill
+    std::uint32_t rd_low = 0;  // refill when this few are left
+    std::uint32_t rd_win = 0;  // credits that found no data to ride on go back at this many
+    std::uint32_t rd_rsv = 0;  // extra receives that only credit returns may use
+    std::uint32_t sd_max = 0;  // shared modes: unconsumed messages that one sender may have
+
+    std::uint32_t prepost_window() const { return rd_num - rd_low; }
+    // The credits with which a sender starts.
+    std::uint32_t sender_window() const {
+        return (mode == ReceiveMode::per_peer ? rd_num : sd_max) + rd_rsv;
+    }
+};
+
+// A hook may be null, and then does nothing.
+struct RoleDescription {
+    std::string_view name;
+    std::uint32_t buffer_bytes = 0;
+    // The smallest buffer that holds the role's messages; 0 if its receives are empty.
+    std::uint32_t least_buffer_bytes = 0;
+    QueueShape per_peer;
+    QueueShape shared;
+    // What `receive_queues` asked for. Otherwise the job's size decides.
+    std::optional<ReceiveMode> requested_mode;
+    // Connected at first contact, through the host. Other roles are connected over sync, when
+    // first used.
+    bool connects_first = false;
+
+    // Edits the attributes with which the transport makes the queue pair.
+    void (*config_qp)(QpAttributes& attributes) = nullptr;
+    // Tops up a receive queue that holds `held` receives. Returns how many it posted.
+    std::uint32_t (*prepost_recv)(const QueueShape& shape, ReceiveQueue& queue,
+                                  std::uint32_t held) = nullptr;
+    // Whatever a channel of this role needs beside its queue pair.
+    void (*alloc_resource)(Channel& channel) = nullptr;
+    void (*dealloc_resource)(Channel& channel) = nullptr;
+    // Shows the oldest receive that has been filled.
+    bool (*get_preposted_recv)(Channel& channel, Arrival& arrival) = nullptr;
+};
+
+}  // namespace qpchain

@@ -1,0 +1,43 @@
+// The messages that links exchange for themselves. All ranks have the same byte order.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "qp-setup/role.hpp"
+
+namespace qpchain {
+
+// The header of every message on the sync and credit roles.
+enum class ControlKind : std::uint64_t { credits, handshake, notice };
+
+inline constexpr std::size_t max_control_body = control_message_bytes - sizeof(ControlKind);
+
+// For each role, how many messages the peer may have sent in all. Being cumulative, these may
+// cross with the credits that ride on data.
+using CreditReturn = std::array<std::uint32_t, role_count>;
+
+enum class HandshakeKind : std::uint8_t {
+    hello,     // then the settings that must match, as lines of name=value
+    identity,  // then the transport's identity
+    offer,     // then the address of a queue pair that is preposted
+    verdict,   // this end has connected
+    goodbye,   // then why the link has failed
+};
+
+// With `refused` set, the reason follows in place of the usual body.
+struct HandshakeHeader {
+    std::uint32_t protocol = current_protocol;
+    HandshakeKind kind = HandshakeKind::hello;
+    std::uint8_t role = 0;
+    std::uint8_t fabric = 0;
+    std::uint8_t flags = 0;
+
+    static constexpr std::uint32_t current_protocol = 1;
+    static constexpr std::uint8_t refused = 1;
+    static constexpr std::uint8_t can_share_receives = 2;
+};
+
+static_assert(sizeof(HandshakeHeader) + max_address_bytes <= max_control_body);
+
+}  // namespace qpchain
