@@ -1,0 +1,83 @@
+// Runs chains: starts calls, matches messages to them and advances them. One thread at a time.
+#pragma once
+
+#include <optional>
+
+#include "chain/engine/run.hpp"
+
+namespace qpchain {
+
+class Executor final : private LinkListener {
+public:
+    Executor(const EngineOptions& options, NetworkSetup setup, Host& host);
+
+    Workspace& workspace() { return workspace_; }
+
+    // Tries the fast path. Unless it returns true, start() must follow.
+    bool try_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
+                      Position& position) {
+        Stream& stream = *plan.stream;
+        ++workspace_.call_serial;
+        if (!plan.straight || !stream.runs.empty() || !stream.early.empty() || stream.has_failed)
+            return false;
+        straight_scratch_.reserve(plan.chain.scratch_bytes);
+        if (!run_straight(workspace_, plan, Addresses(operands, straight_scratch_.data()), spins,
+                          position))
+            return false;
+        ++stream.next_sequence;
+        return true;
+    }
+    // If this throws, the call has not been started and the links have been given up.
+    void start(Plan& plan, const Operands& operands, Position position, Completion& completion);
+
+    // One round of polling and advancing. True if anything happened.
+    bool pass(Caller caller);
+
+    // Calls that have been started and have not ended.
+    std::size_t running() const { return running_.size(); }
+    // Work for an application thread: host jobs, and calls whose end has yet to be announced.
+    bool has_chores() const { return !host_queue_.empty() || !ended_.empty(); }
+    Run* take_host_job();
+    void finish_host_job(Run& run, std::string_view failure);
+
+    struct Ended {
+        Completion* completion;
+        Outcome outcome;
+    };
+    std::optional<Ended> take_ended();
+
+    // For when the state can no longer be trusted: fails every link and every call.
+    void collapse() noexcept;
+
+private:
+    // matching.cpp
+    Uptake on_message(Link& link, Role role, const Arrival& arrival, bool must_take) override;
+    void on_notice(Link& link, Bytes notice) override;
+    void on_failure(Link& link) override;
+    Uptake match(Link& link, const Envelope& envelope, Bytes payload, bool must_take);
+    Uptake match_compact_signal(Link& link, std::uint32_t signal, bool must_take);
+    void note_stray(Stream& stream, const Link& link, const Envelope& envelope);
+    void deliver_early(Run& run);
+    static void fail_for(Run& run, const Link& link);
+
+    void wake(Run& run);
+    bool advance_ready();
+    Activity advance(Run& run);
+    void retire(Run& run);
+    void report_stalls();
+
+    Workspace workspace_;
+    Pages straight_scratch_;
+    std::vector<std::unique_ptr<Run>> running_;
+    std::vector<std::unique_ptr<Run>> ended_;
+    std::size_t announced_ = 0;  // of ended_
+    std::vector<std::unique_ptr<Run>> pool_;
+    std::size_t pooled_scratch_ = 0;
+    std::vector<Run*> ready_;
+    std::vector<Run*> host_queue_;
+    bool idle_ = true;
+    std::uint32_t passes_ = 0;
+    std::int64_t next_stall_check_ms_ = 0;
+};
+
+}  // namespace qpchain

@@ -1,0 +1,145 @@
+// Finds the call that a message belongs to, by stream and sequence.
+#include "chain/engine/executor.hpp"
+
+namespace qpchain {
+namespace {
+
+// The sender of an offer that no wait will answer would otherwise hang.
+void refuse(Link& link, const Envelope& offer) {
+    queue_give_up(link, offer.stream, offer.sequence, Outcome::peer_gave_up,
+                  "it does not expect this message");
+}
+
+}  // namespace
+
+Uptake Executor::on_message(Link& link, Role role, const Arrival& arrival, bool must_take) {
+    if (role == Role::barrier) return match_compact_signal(link, arrival.immediate, must_take);
+    if (role == Role::large_buffer && arrival.header.empty()) {
+        // A token that is not granted belonged to a call that has failed.
+        if (const GrantTable::Entry grant = workspace_.grants.find(arrival.immediate);
+            grant.run != nullptr) {
+            grant.run->note_write(link, grant.task, arrival.immediate);
+            workspace_.grants.remove(arrival.immediate);
+            wake(*grant.run);
+        }
+        return Uptake::used;
+    }
+    Bytes header = arrival.header;
+    const auto envelope = take<Envelope>(header);
+    if (!envelope || envelope->message_kind() > MessageKind::offer)
+        throw Error("malformed message");
+    return match(link, *envelope, arrival.payload, must_take);
+}
+
+Uptake Executor::match_compact_signal(Link& link, std::uint32_t signal, bool must_take) {
+    const Stream* stream = workspace_.streams.find_by_alias(CompactSignal::alias(signal));
+    if (stream == nullptr) return Uptake::set_aside;
+    const Envelope envelope{.stream = stream->key,
+                            .signature = {0, static_cast<std::uint64_t>(Collective::barrier), 0},
+                            .sequence = CompactSignal::sequence(signal, stream->oldest()),
+                            .step = CompactSignal::step(signal),
+                            .kind = static_cast<std::uint32_t>(MessageKind::signal)};
+    return match(link, envelope, {}, must_take);
+}
+
+void Executor::on_notice(Link& link, Bytes notice) {
+    const auto envelope = take<Envelope>(notice);
+    if (!envelope || envelope->message_kind() < MessageKind::grant ||
+        envelope->message_kind() > MessageKind::give_up) {
+        throw Error("malformed notice");
+    }
+    if (envelope->message_kind() != MessageKind::sync) {
+        match(link, *envelope, notice, true);
+        return;
+    }
+    const auto sync = take<Sync>(notice);
+    if (!sync || sync->alias > Sync::no_alias) throw Error("malformed sync notice");
+    // The communicator may have been freed since.
+    Stream* stream = workspace_.streams.find(envelope->stream);
+    if (stream == nullptr) return;
+    if (const auto lane = stream->lanes.find(link.peer()); lane != stream->lanes.end()) {
+        lane->second.acknowledge(envelope->consumed);
+        lane->second.theirs = *sync;
+    }
+}
+
+Uptake Executor::match(Link& link, const Envelope& envelope, Bytes payload, bool must_take) {
+    const MessageKind kind = envelope.message_kind();
+    const bool is_data = kind <= MessageKind::offer;
+    Stream* stream = workspace_.streams.find(envelope.stream);
+
+    if (stream == nullptr ||
+        static_cast<std::int32_t>(envelope.sequence - stream->next_sequence) >= 0) {
+        if (!must_take) return Uptake::left;
+        // Other notices answer an offer, so theirs is a call that has been and gone.
+        if (is_data || kind == MessageKind::give_up) {
+            workspace_.streams.set_aside(workspace_.streams.find_or_add(envelope.stream), link,
+                                         envelope, payload);
+        }
+        return Uptake::set_aside;
+    }
+
+    const std::uint32_t position = envelope.sequence - stream->oldest();
+    Run* run = position < stream->runs.size() ? stream->runs[position] : nullptr;
+    if (run == nullptr || run->ended()) {
+        if (is_data) note_stray(*stream, link, envelope);
+        if (kind == MessageKind::offer) refuse(link, envelope);
+        return Uptake::set_aside;
+    }
+    const Uptake uptake = run->deliver(link, envelope, payload, must_take);
+    if (kind == MessageKind::offer && !run->uses(link)) refuse(link, envelope);
+    if (uptake != Uptake::left) wake(*run);
+    return uptake;
+}
+
+// Two roots of one broadcast, say, both send and both finish before either can notice.
+void Executor::note_stray(Stream& stream, const Link& link, const Envelope& envelope) {
+    if (std::exchange(stream.has_failed, true) || stream.members == nullptr) return;
+    const std::string cause =
+        cat("rank ", stream.members->own_rank(), " finished call #",
+            Stream::call_number(envelope.sequence), " without the ", envelope.length,
+            " bytes that rank ", stream.members->rank_of(link.peer()), " sent it with root ",
+            envelope.root);
+    if (stream.runs.empty()) {
+        stream.late_mismatch = cause;
+        return;
+    }
+    stream.runs.front()->fail(Outcome::mismatch, cause);
+    wake(*stream.runs.front());
+}
+
+void Executor::deliver_early(Run& run) {
+    const auto early = run.plan().stream->early.extract(run.sequence());
+    if (!early) return;
+    for (const EarlyMessage& message : early.mapped()) {
+        try {
+            run.deliver(*message.link, message.envelope, message.payload, true);
+            if (message.envelope.message_kind() == MessageKind::offer && !run.uses(*message.link)) {
+                refuse(*message.link, message.envelope);
+            }
+        } catch (const Error& error) {
+            message.link->fail(error.what());
+        }
+    }
+}
+
+void Executor::on_failure(Link& link) {
+    for (const std::unique_ptr<Run>& run : running_) {
+        if (!run->uses(link)) continue;
+        fail_for(*run, link);
+        wake(*run);
+    }
+}
+
+void Executor::fail_for(Run& run, const Link& link) {
+    try {
+        const Members& members = *run.plan().stream->members;
+        run.fail(Outcome::link_failed,
+                 cat("rank ", members.own_rank(), " lost rank ", members.rank_of(link.peer()),
+                     " on ", link.host(), ": ", link.failure()));
+    } catch (const std::bad_alloc&) {
+        run.fail(Outcome::out_of_memory, "out of memory");
+    }
+}
+
+}  // namespace qpchain

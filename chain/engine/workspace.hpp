@@ -1,0 +1,68 @@
+// What all the runs of a process share.
+#pragma once
+
+#include "chain/engine/options.hpp"
+#include "chain/engine/stream.hpp"
+
+namespace qpchain {
+
+struct EngineCounters {
+    // Sends that found no credit, no run-ahead or no room, and had to wait.
+    std::uint64_t credit_stalls = 0;
+    // Payload that runs copied into, out of or aside from transport buffers.
+    std::uint64_t copied_bytes = 0;
+    // Calls that the straight line did not finish.
+    std::uint64_t runs = 0;
+};
+
+// Zero-copy writes that have been granted, by the token in their immediates.
+class GrantTable {
+public:
+    struct Entry {
+        Run* run = nullptr;
+        TaskId task = 0;
+    };
+
+    std::uint32_t add(Entry entry) {
+        // A failed run's notice may still come, so tokens count on and are not soon reused.
+        while (!entries_.emplace(++last_token_, entry).second) {
+        }
+        return last_token_;
+    }
+    // No run if the token is not granted.
+    Entry find(std::uint32_t token) const {
+        const auto found = entries_.find(token);
+        return found == entries_.end() ? Entry{} : found->second;
+    }
+    void remove(std::uint32_t token) { entries_.erase(token); }
+
+private:
+    std::pmr::unsynchronized_pool_resource memory_;
+    std::pmr::map<std::uint32_t, Entry> entries_{&memory_};
+    std::uint32_t last_token_ = 0;
+};
+
+struct Workspace {
+    Workspace(const EngineOptions& engine_options, NetworkSetup setup, Host& engine_host,
+              LinkListener& listener)
+        : options(engine_options),
+          host(engine_host),
+          network(std::move(setup), engine_host, listener) {}
+
+    EngineOptions options;
+    Host& host;
+    Network network;
+    StreamTable streams;
+    GrantTable grants;
+    EngineCounters counters;
+    // Differs for every call, so that its shared sends are told from all others.
+    std::uint64_t call_serial = 0;
+    std::string last_printed_cause;
+};
+
+inline std::uint64_t share_token(std::uint64_t call_serial, const Task& task,
+                                 std::uint64_t offset) {
+    return task.share == 0 ? 0 : mix(mix(call_serial, task.share), offset) | 1;
+}
+
+}  // namespace qpchain
