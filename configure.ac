@@ -1,11 +1,18 @@
 AC_PREREQ([2.69])
-AC_INIT([qpchain], [0.1.0])
+m4_define([qpchain_major], [0])
+m4_define([qpchain_minor], [1])
+m4_define([qpchain_patch], [0])
+AC_INIT([qpchain], [qpchain_major.qpchain_minor.qpchain_patch])
 AC_CONFIG_SRCDIR([chain/chain.hpp])
 AC_CONFIG_AUX_DIR([autotools])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([qpchain_config.h:config.h.in])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+
+AC_DEFINE([QPCHAIN_MAJOR], [qpchain_major], [The release's first number.])
+AC_DEFINE([QPCHAIN_MINOR], [qpchain_minor], [The release's second number.])
+AC_DEFINE([QPCHAIN_PATCH], [qpchain_patch], [The release's third number.])
 
 AC_PROG_CC
 AC_PROG_CXX

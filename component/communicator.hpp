@@ -1,0 +1,92 @@
+// qpchain's side of one communicator: its streams, and their cached plans.
+#pragma once
+
+#include <map>
+
+#include "component/job.hpp"
+#include "component/plan_cache.hpp"
+
+namespace qpchain {
+
+int error_code_of(Outcome outcome);
+
+class Communicator final : public Members {
+public:
+    Communicator(Job& job, const qpchain_membership& membership);
+    Communicator(const Communicator&) = delete;
+    Communicator& operator=(const Communicator&) = delete;
+    ~Communicator() override;
+
+    Job& job() const { return job_; }
+    void set_reproducible(bool reproducible);
+
+    // These three throw Error if the arguments contradict each other.
+    Outcome run(const qpchain_arguments& arguments) {
+        Engine::Guard guard(job_.engine());
+        PlanCache::Entry* entry = blocking_.plans.find(PlainKey(arguments));
+        if (entry == nullptr) [[unlikely]]
+            return bind_and_run(guard, arguments);
+        count_hit(*entry);
+        return job_.engine().run(guard, *entry->prepared.plan, plain_operands(arguments));
+    }
+    // `binding` must be clear, and stay until the completion.
+    void start(const qpchain_arguments& arguments, Binding& binding, Completion& completion);
+    // Opens a stream for the plan, which close_persistent ends.
+    Prepared prepare_persistent(const qpchain_arguments& arguments, bool reproducible,
+                                Binding& binding);
+    void close_persistent(Prepared& prepared);
+
+    std::string name() const override;
+    Rank own_rank() const override { return rank_; }
+    PeerId peer_of(Rank rank) const override {
+        return roster_->peers[static_cast<std::size_t>(rank)];
+    }
+    Rank rank_of(PeerId peer) const override;
+
+private:
+    struct CachedStream {
+        std::shared_ptr<Stream> stream;
+        PlanCache plans;
+    };
+
+    // Memory that one call after another uses.
+    struct Workbench {
+        Shape shape;
+        Binding binding;
+    };
+
+    static Operands plain_operands(const qpchain_arguments& arguments) {
+        return {static_cast<const std::byte*>(arguments.send.address),
+                displaced(arguments.receive.address, 0), nullptr};
+    }
+    void count_hit(const PlanCache::Entry& entry) {
+        ++job_.tally().cache_hits;
+        entry.prepared.count_call(job_.tally());
+    }
+
+    Outcome bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments);
+    const Shape& shape_of(const qpchain_arguments& arguments, bool reproducible, Binding& binding);
+    // Null if the call is empty.
+    std::shared_ptr<Plan> plan_for(Engine::Guard& guard, const qpchain_arguments& arguments,
+                                   Form form, std::uint32_t stream_number, Binding& binding);
+    Prepared prepare(Workspace& workspace, const Shape& shape, Form form,
+                     const std::shared_ptr<Stream>& stream);
+    CachedStream& cached_stream(std::uint32_t number) {
+        return number == 0 ? blocking_ : others_[number];
+    }
+    Workbench& workbench();
+
+    Job& job_;
+    CachedStream blocking_;
+    ompi_communicator_t* handle_;
+    const char* name_;
+    Rank rank_;
+    std::shared_ptr<Roster> roster_;
+    std::uint64_t key_ = 0;
+    bool reproducible_ = false;
+    std::uint64_t persistent_requests_ = 0;
+    std::map<std::uint32_t, CachedStream> others_;
+    std::unique_ptr<Workbench> workbench_;
+};
+
+}  // namespace qpchain

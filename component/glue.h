@@ -1,0 +1,246 @@
+/* The boundary between the C files in ompi/, which alone include Open MPI's internal headers, and
+ * the C++ around the engine. `qpchain_ompi_*` is C; the other functions are C++, throw nothing, and
+ * return MPI error codes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ompi_communicator_t;
+struct ompi_datatype_t;
+struct ompi_op_t;
+struct ompi_request_t;
+
+struct qpchain_communicator;
+struct qpchain_pending_call;
+
+/* ---- Calls ---- */
+
+/* In the order of qpchain::Collective. */
+enum qpchain_collective {
+    qpchain_barrier,
+    qpchain_bcast,
+    qpchain_reduce,
+    qpchain_allreduce,
+    qpchain_gather,
+    qpchain_gatherv,
+    qpchain_scatter,
+    qpchain_scatterv,
+    qpchain_allgather,
+    qpchain_allgatherv,
+    qpchain_alltoall,
+    qpchain_alltoallv,
+    qpchain_alltoallw,
+    qpchain_reduce_scatter,
+    qpchain_reduce_scatter_block,
+    qpchain_scan,
+    qpchain_exscan,
+    qpchain_neighbor_allgather,
+    qpchain_neighbor_allgatherv,
+    qpchain_neighbor_alltoall,
+    qpchain_neighbor_alltoallv,
+    qpchain_neighbor_alltoallw,
+};
+
+/* In the order of qpchain::Form. */
+enum qpchain_form { qpchain_blocking, qpchain_nonblocking, qpchain_persistent };
+
+/* The value of MPI_IN_PLACE. */
+enum { qpchain_in_place_address = 1 };
+
+/* The arrays of a vector collective's buffer. Those that the call does not have are null. */
+struct qpchain_blocks {
+    const int* counts;
+    const int* displacements;            /* in extents, but in bytes beside `types` */
+    const ptrdiff_t* wide_displacements; /* in bytes */
+    struct ompi_datatype_t* const* types;
+};
+
+/* As the caller gave it, so it may hold anything where MPI says that it is ignored. */
+struct qpchain_buffer {
+    const void* address;
+    struct ompi_datatype_t* type;
+    const struct qpchain_blocks* blocks;
+    int count;
+};
+
+struct qpchain_arguments {
+    enum qpchain_collective collective;
+    int root;
+    struct ompi_op_t* op;
+    struct qpchain_buffer send;
+    struct qpchain_buffer receive;
+};
+
+int qpchain_run(struct qpchain_communicator* communicator,
+                const struct qpchain_arguments* arguments);
+
+/* A pending call lives as long as its request, and serves one call after another. */
+struct qpchain_pending_call* qpchain_pending_call_create(struct ompi_request_t* request);
+void qpchain_pending_call_destroy(struct qpchain_pending_call* call);
+int qpchain_start(struct qpchain_pending_call* call, struct qpchain_communicator* communicator,
+                  const struct qpchain_arguments* arguments);
+int qpchain_prepare_persistent(struct qpchain_pending_call* call,
+                               struct qpchain_communicator* communicator,
+                               const struct qpchain_arguments* arguments, bool reproducible);
+int qpchain_start_persistent(struct qpchain_pending_call* call);
+void qpchain_release_persistent(struct qpchain_pending_call* call);
+void qpchain_ompi_complete(struct ompi_request_t* request, int error);
+
+/* ---- The job ---- */
+
+struct qpchain_parameter {
+    const char* name;
+    const char* help;
+    char* value; /* Open MPI's storage: the default before registration */
+};
+
+struct qpchain_process {
+    uint32_t rank;
+    uint32_t job_size;
+    uint32_t local_size;
+    bool concurrent_callers;
+    bool oversubscribed;
+    const char* node_directory;
+};
+
+enum qpchain_counter {
+    qpchain_calls,
+    qpchain_bytes,
+    qpchain_credit_stalls,
+    qpchain_cache_hits,
+};
+
+struct qpchain_parameter* qpchain_parameters(size_t* count);
+/* Stops the job if a parameter is malformed. */
+int qpchain_job_begin(const struct qpchain_process* process);
+/* While the PML is still open. */
+void qpchain_job_shut_down(void);
+void qpchain_job_end(void);
+int qpchain_progress(void);
+unsigned long long qpchain_read_counter(enum qpchain_counter counter);
+bool qpchain_reports(void);
+void qpchain_count_fallback(enum qpchain_collective collective, enum qpchain_form form,
+                            const char* reason);
+
+void qpchain_ompi_progress(void);
+void qpchain_ompi_abort(void);
+uint32_t qpchain_ompi_node_of(uint32_t process);
+/* These return a string to free, or null if the launcher does not say. */
+char* qpchain_ompi_host_of(uint32_t process);
+char* qpchain_ompi_locality_of(uint32_t process);
+
+/* Letters between any two processes of the job. Posting returns null if it fails. */
+struct ompi_request_t* qpchain_ompi_post_send(uint32_t process, const void* bytes, size_t length);
+struct ompi_request_t* qpchain_ompi_post_receive(void* bytes, size_t capacity);
+struct qpchain_letter_status {
+    uint32_t process;
+    size_t length;
+    bool failed;
+};
+/* Frees the request if it has finished. */
+bool qpchain_ompi_test(struct ompi_request_t* request, struct qpchain_letter_status* status);
+/* Frees the request. Its buffer must still outlive the PML. */
+void qpchain_ompi_withdraw(struct ompi_request_t* request);
+
+typedef void (*qpchain_release_hook)(void* address, size_t length, void* unused, bool from_alloc);
+bool qpchain_ompi_watch_memory(qpchain_release_hook hook);
+void qpchain_ompi_unwatch_memory(qpchain_release_hook hook);
+bool qpchain_ompi_memory_is_watched(void);
+
+/* ---- Communicators ---- */
+
+struct qpchain_membership {
+    struct ompi_communicator_t* handle;
+    const char* name;
+    uint64_t context;
+    int rank;
+    int size;
+};
+
+/* Null if memory has run out. */
+struct qpchain_communicator* qpchain_communicator_create(
+    const struct qpchain_membership* membership);
+void qpchain_communicator_destroy(struct qpchain_communicator* communicator);
+void qpchain_set_reproducible(struct qpchain_communicator* communicator, bool reproducible);
+
+uint32_t qpchain_ompi_process_of(struct ompi_communicator_t* communicator, int rank);
+
+struct qpchain_neighbourhood {
+    int sources;
+    int destinations;
+    bool cartesian;
+};
+struct qpchain_neighbourhood qpchain_ompi_neighbourhood(struct ompi_communicator_t* communicator);
+/* Negative for MPI_PROC_NULL. */
+int qpchain_ompi_neighbour(struct ompi_communicator_t* communicator, bool source, int index);
+
+/* ---- Datatypes and operations ---- */
+
+struct qpchain_type_layout {
+    size_t size;
+    ptrdiff_t extent;
+    ptrdiff_t true_lower_bound;
+    ptrdiff_t true_extent;
+    bool contiguous; /* one element's bytes lie side by side, in order */
+    bool predefined;
+};
+
+enum qpchain_number_kind {
+    qpchain_not_a_number,
+    qpchain_signed,
+    qpchain_unsigned,
+    qpchain_real,
+    qpchain_complex,
+    qpchain_quad_real,
+    qpchain_quad_complex,
+    qpchain_real_and_int,
+    qpchain_signed_and_int,
+    qpchain_real_and_real,
+};
+
+/* In the order of qpchain::Operation. */
+enum qpchain_operation {
+    qpchain_no_operation,
+    qpchain_max,
+    qpchain_min,
+    qpchain_sum,
+    qpchain_prod,
+    qpchain_land,
+    qpchain_band,
+    qpchain_lor,
+    qpchain_bor,
+    qpchain_lxor,
+    qpchain_bxor,
+    qpchain_maxloc,
+    qpchain_minloc,
+    qpchain_user,
+};
+
+struct qpchain_type_layout qpchain_ompi_layout_of(struct ompi_datatype_t* type);
+enum qpchain_number_kind qpchain_ompi_number_kind_of(struct ompi_datatype_t* type);
+enum qpchain_operation qpchain_ompi_operation_of(struct ompi_op_t* op);
+bool qpchain_ompi_commutes(struct ompi_op_t* op);
+/* inout = in op inout */
+void qpchain_ompi_reduce(struct ompi_op_t* op, const void* in, void* inout, size_t count,
+                         struct ompi_datatype_t* type);
+/* These two also reach device memory. False if they fail. */
+bool qpchain_ompi_pack(void* packed, const void* address, size_t count,
+                       struct ompi_datatype_t* type);
+bool qpchain_ompi_unpack(void* address, const void* packed, size_t count,
+                         struct ompi_datatype_t* type);
+/* Whether this Open MPI accepts device buffers at all, and whether an address is in one. */
+bool qpchain_ompi_has_devices(void);
+bool qpchain_ompi_on_device(const void* address);
+/* A datatype or an operation. */
+void qpchain_ompi_retain(void* object);
+void qpchain_ompi_release(void* object);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,105 @@
+/* The component: its parameters, its performance variables and its life. */
+#include "qpchain_config.h"
+
+#include "component/ompi/internals.h"
+
+#include "opal/mca/base/mca_base_pvar.h"
+
+/* coll/self has this priority too, and Open MPI breaks ties in no stated order. */
+enum { default_priority = 75 };
+
+static int priority = default_priority;
+static bool job_begun = false;
+
+static int register_parameters(void);
+static int close_component(void);
+static int init_query(bool progress_threads, bool mpi_threads);
+static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen_priority);
+
+__attribute__((visibility("default")))
+const mca_coll_base_component_t mca_coll_qpchain_component = {
+    .collm_version =
+        {
+            MCA_COLL_BASE_VERSION_2_0_0,
+            .mca_component_name = "qpchain",
+            MCA_BASE_MAKE_VERSION(component, QPCHAIN_MAJOR, QPCHAIN_MINOR, QPCHAIN_PATCH),
+            .mca_close_component = close_component,
+            .mca_register_component_params = register_parameters,
+        },
+    .collm_init_query = init_query,
+    .collm_comm_query = comm_query,
+};
+
+static const struct variable {
+    const char* name;
+    const char* help;
+    enum qpchain_counter counter;
+} variables[] = {
+    {"calls", "Collectives that this rank has started", qpchain_calls},
+    {"bytes", "Bytes that this rank's chains have sent", qpchain_bytes},
+    {"credit_stalls", "Sends that had to wait for a credit, for run-ahead or for room",
+     qpchain_credit_stalls},
+    {"cache_hits", "Calls that found their chain already built", qpchain_cache_hits},
+};
+
+static int read_variable(const mca_base_pvar_t* pvar, void* value, void* bound_object) {
+    (void)bound_object;
+    *(unsigned long long*)value =
+        qpchain_read_counter(((const struct variable*)pvar->ctx)->counter);
+    return OMPI_SUCCESS;
+}
+
+static int register_parameters(void) {
+    const mca_base_component_t* component = &mca_coll_qpchain_component.collm_version;
+    priority = default_priority;
+    int result = mca_base_component_var_register(
+        component, "priority", "Priority among coll components (up to 100; negative: never chosen)",
+        MCA_BASE_VAR_TYPE_INT, NULL, 0, 0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &priority);
+
+    /* All the others are strings, so that one parser gives one kind of message for them all. */
+    size_t count = 0;
+    struct qpchain_parameter* parameters = qpchain_parameters(&count);
+    if (parameters == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
+    for (size_t i = 0; i < count && result >= 0; i++) {
+        result = mca_base_component_var_register(
+            component, parameters[i].name, parameters[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
+            OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &parameters[i].value);
+    }
+    for (size_t i = 0; i < sizeof variables / sizeof *variables && result >= 0; i++) {
+        result = mca_base_component_pvar_register(
+            component, variables[i].name, variables[i].help, OPAL_INFO_LVL_2,
+            MCA_BASE_PVAR_CLASS_COUNTER, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL,
+            MCA_BASE_VAR_BIND_NO_OBJECT,
+            MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS, read_variable, NULL, NULL,
+            (void*)&variables[i]);
+    }
+    return result < 0 ? result : OMPI_SUCCESS;
+}
+
+static int init_query(bool progress_threads, bool mpi_threads) {
+    (void)progress_threads;
+    if (priority < 0) return OMPI_ERR_NOT_AVAILABLE;
+    const struct qpchain_process process = qpchain_this_process(mpi_threads);
+    /* Carrying on without qpchain here, while the other ranks use it, would hang the job. */
+    if (qpchain_job_begin(&process) != MPI_SUCCESS || qpchain_requests_open() != OMPI_SUCCESS) {
+        fputs("qpchain: out of memory in MPI_Init\n", stderr);
+        qpchain_ompi_abort();
+    }
+    job_begun = true;
+    return OMPI_SUCCESS;
+}
+
+static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen_priority) {
+    *chosen_priority =
+        priority + (ompi_comm_size(comm) == 1 && priority == default_priority ? 1 : 0);
+    return qpchain_module_for(comm);
+}
+
+static int close_component(void) {
+    if (job_begun) {
+        qpchain_requests_close();
+        qpchain_job_end();
+        job_begun = false;
+    }
+    return OMPI_SUCCESS;
+}

@@ -1,0 +1,47 @@
+/* What the C files share, and Open MPI's internal headers. */
+#pragma once
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/coll/base/base.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "ompi/mca/coll/coll.h"
+
+#include "component/glue.h"
+
+struct qpchain_module {
+    mca_coll_base_module_t super;
+    struct qpchain_communicator* communicator;
+    bool is_world;
+    /* Set only on a communicator whose calls are counted and passed down. */
+    const char* fallback_reason;
+    mca_coll_base_comm_coll_t* below;
+};
+typedef struct qpchain_module qpchain_module;
+OBJ_CLASS_DECLARATION(qpchain_module);
+
+/* module.c */
+mca_coll_base_module_t* qpchain_module_for(ompi_communicator_t* comm);
+bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise);
+
+/* entry_points.c */
+void qpchain_install_chains(mca_coll_base_module_t* module);
+void qpchain_install_fallbacks(mca_coll_base_module_t* module);
+/* Leaves to no one the calls that the components below do not provide. */
+void qpchain_trim_fallbacks(mca_coll_base_module_t* module, const mca_coll_base_comm_coll_t* below);
+
+/* request.c */
+int qpchain_requests_open(void);
+void qpchain_requests_close(void);
+int qpchain_request_start(qpchain_module* module, ompi_communicator_t* comm,
+                          const struct qpchain_arguments* arguments, ompi_request_t** handle);
+int qpchain_request_prepare(qpchain_module* module, ompi_communicator_t* comm,
+                            const struct qpchain_arguments* arguments, struct ompi_info_t* info,
+                            ompi_request_t** handle);
+
+/* runtime.c */
+struct qpchain_process qpchain_this_process(bool concurrent_callers);
+void qpchain_open_post(ompi_communicator_t* world);
+/* False if the communicator holds processes of another job. */
+bool qpchain_within_job(ompi_communicator_t* comm);

@@ -1,0 +1,134 @@
+/* A module joins one communicator to qpchain. */
+#include "component/ompi/internals.h"
+
+#include "ompi/mca/coll/base/coll_base_functions.h"
+#include "ompi/mca/topo/base/base.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/info_subscriber.h"
+
+static void construct_module(qpchain_module* module) {
+    module->communicator = NULL;
+    module->is_world = false;
+    module->fallback_reason = NULL;
+    module->below = NULL;
+}
+
+static void destruct_module(qpchain_module* module) {
+    /* Finalize frees MPI_COMM_WORLD after all ranks have arrived, and before it closes the PML. */
+    if (module->is_world) {
+        opal_progress_unregister(qpchain_progress);
+        qpchain_job_shut_down();
+    }
+    if (module->communicator != NULL) qpchain_communicator_destroy(module->communicator);
+    free(module->below);
+}
+
+OBJ_CLASS_INSTANCE(qpchain_module, mca_coll_base_module_t, construct_module, destruct_module);
+
+bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise) {
+    bool value = otherwise;
+    int found = 0;
+    if (info != NULL) opal_info_get_bool(info, (char*)key, &value, &found);
+    return found ? value : otherwise;
+}
+
+static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm);
+
+static char* hear_reproducible(opal_infosubscriber_t* subscriber, char* key, char* value) {
+    (void)key;
+    const bool reproducible = opal_str_to_bool(value);
+    mca_coll_base_avail_coll_t* enabled = NULL;
+    OPAL_LIST_FOREACH(enabled, ((ompi_communicator_t*)subscriber)->c_coll->module_list,
+                      mca_coll_base_avail_coll_t) {
+        if (enabled->ac_module->coll_module_enable == enable_chains) {
+            qpchain_set_reproducible(((qpchain_module*)enabled->ac_module)->communicator,
+                                     reproducible);
+        }
+    }
+    return reproducible ? "true" : "false";
+}
+
+/* This may run inside a progress callback, so it sends nothing and waits for nothing. */
+static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
+    qpchain_module* module = (qpchain_module*)base;
+    const struct qpchain_membership membership = {.handle = comm,
+                                                  .name = comm->c_name,
+                                                  .context = ompi_comm_get_cid(comm),
+                                                  .rank = ompi_comm_rank(comm),
+                                                  .size = ompi_comm_size(comm)};
+    module->communicator = qpchain_communicator_create(&membership);
+    if (module->communicator == NULL) {
+        /* Declining on this rank alone would hang the others. */
+        fputs("qpchain: out of memory for a new communicator\n", stderr);
+        qpchain_ompi_abort();
+    }
+    qpchain_set_reproducible(module->communicator,
+                             qpchain_info_says(comm->super.s_info, "qpchain_reproducible", false));
+    opal_infosubscribe_subscribe(&comm->super, "qpchain_reproducible", "false", hear_reproducible);
+    if (comm->c_coll->coll_reduce_local == NULL)
+        base->coll_reduce_local = mca_coll_base_reduce_local;
+
+    if (comm == &ompi_mpi_comm_world.comm) {
+        module->is_world = true;
+        qpchain_open_post(comm);
+        opal_progress_register(qpchain_progress);
+    }
+    return OMPI_SUCCESS;
+}
+
+static int enable_fallbacks(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
+    qpchain_module* module = (qpchain_module*)base;
+    /* The communicator's list of modules keeps those below alive. */
+    module->below = malloc(sizeof *module->below);
+    if (module->below == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
+    *module->below = *comm->c_coll;
+    qpchain_trim_fallbacks(base, module->below);
+    return OMPI_SUCCESS;
+}
+
+/* Each reason is the same on all ranks. */
+static const char* reason_to_pass_down(ompi_communicator_t* comm) {
+    if (OMPI_COMM_IS_INTER(comm)) return "intercommunicator";
+    if (!qpchain_within_job(comm)) return "several_jobs";
+    return NULL;
+}
+
+mca_coll_base_module_t* qpchain_module_for(ompi_communicator_t* comm) {
+    if (!qpchain_info_says(comm->super.s_info, "qpchain_enable", true)) return NULL;
+    const char* reason = reason_to_pass_down(comm);
+    /* Unless they are to be counted, such calls are best left alone altogether. */
+    if (reason != NULL && !qpchain_reports()) return NULL;
+
+    qpchain_module* module = OBJ_NEW(qpchain_module);
+    if (module == NULL) return NULL;
+    module->fallback_reason = reason;
+    if (reason == NULL) {
+        module->super.coll_module_enable = enable_chains;
+        qpchain_install_chains(&module->super);
+    } else {
+        module->super.coll_module_enable = enable_fallbacks;
+        qpchain_install_fallbacks(&module->super);
+    }
+    return &module->super;
+}
+
+struct qpchain_neighbourhood qpchain_ompi_neighbourhood(ompi_communicator_t* comm) {
+    struct qpchain_neighbourhood neighbourhood = {.cartesian = OMPI_COMM_IS_CART(comm)};
+    mca_topo_base_neighbor_count(comm, &neighbourhood.sources, &neighbourhood.destinations);
+    return neighbourhood;
+}
+
+int qpchain_ompi_neighbour(ompi_communicator_t* comm, bool source, int index) {
+    const mca_topo_base_comm_cgd_union_2_2_0_t* topology = &comm->c_topo->mtc;
+    if (OMPI_COMM_IS_CART(comm)) {
+        int lower = MPI_PROC_NULL;
+        int upper = MPI_PROC_NULL;
+        mca_topo_base_cart_shift(comm, index / 2, 1, &lower, &upper);
+        return index % 2 == 0 ? lower : upper;
+    }
+    if (OMPI_COMM_IS_GRAPH(comm)) {
+        const int rank = ompi_comm_rank(comm);
+        return topology->graph->edges[(rank == 0 ? 0 : topology->graph->index[rank - 1]) + index];
+    }
+    return source ? topology->dist_graph->in[index] : topology->dist_graph->out[index];
+}

@@ -1,0 +1,170 @@
+#include "component/ompi_host.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+namespace qpchain {
+namespace {
+
+std::string adopt_text(char* text) {
+    const std::unique_ptr<char, decltype(&std::free)> owner(text, &std::free);
+    return text == nullptr ? "" : text;
+}
+
+}  // namespace
+
+void print_line(std::string_view line) {
+    // One call, so that lines from different threads and ranks stay whole.
+    std::fprintf(stderr, "qpchain: %.*s\n", static_cast<int>(line.size()), line.data());
+}
+
+void stop_job_once(const qpchain_process& process, const std::string& cause) {
+    // Ranks cannot agree on a speaker here, so they speak in rank order: the first ends the job,
+    // and the launcher has killed the others before their turn.
+    constexpr unsigned seconds_per_turn = 3;
+    constexpr unsigned last_turn = 6;
+    for (unsigned left = seconds_per_turn * std::min(process.rank, last_turn); left > 0;)
+        left = sleep(left);
+    print_line(cause);
+    qpchain_ompi_abort();
+    _exit(EXIT_FAILURE);
+}
+
+std::uint32_t JobMap::node_of(PeerId peer) {
+    if (process_.local_size == process_.job_size) return 0;
+    nodes_.resize(process_.job_size);
+    if (!nodes_[peer]) nodes_[peer] = qpchain_ompi_node_of(peer);
+    return *nodes_[peer];
+}
+
+std::string JobMap::locality_of(PeerId peer) {
+    return adopt_text(qpchain_ompi_locality_of(peer));
+}
+
+std::string_view JobMap::locality_field(std::string_view locality, std::string_view kind) {
+    for (const std::string_view field : split(locality, ':')) {
+        if (field.starts_with(kind)) return field.substr(kind.size());
+    }
+    return {};
+}
+
+std::uint32_t JobMap::domain_of(PeerId peer) {
+    if (const auto known = domains_.find(peer); known != domains_.end()) return known->second;
+    const std::string locality = locality_of(peer);
+    std::uint64_t label = 0;
+    for (const char c : cat(locality_field(locality, "NM"), ':', locality_field(locality, "L3"))) {
+        label = mix(label, static_cast<unsigned char>(c));
+    }
+    return domains_[peer] = static_cast<std::uint32_t>(label);
+}
+
+PeerLocation OmpiHost::locate(PeerId peer) {
+    std::string host = adopt_text(qpchain_ompi_host_of(peer));
+    if (host.empty()) host = cat("node ", map_.node_of(peer));
+    return {std::move(host), map_.is_local(peer)};
+}
+
+void OmpiHost::send(Letter letter) {
+    if (post_closed_) return;
+    Dispatch& dispatch = dispatches_.emplace_back(Dispatch{std::move(letter)});
+    const PeerId peer = dispatch.letter.peer;
+    dispatch.request =
+        qpchain_ompi_post_send(peer, dispatch.letter.bytes.data(), dispatch.letter.bytes.size());
+    if (dispatch.request == nullptr) {
+        dispatches_.pop_back();
+        throw Error(cat("the PML cannot send to rank ", peer));
+    }
+}
+
+void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
+    if (post_closed_) return;
+    qpchain_letter_status status{};
+    for (Reception& reception : receptions_) {
+        if (reception.request != nullptr) {
+            if (!qpchain_ompi_test(reception.request, &status)) continue;
+            reception.request = nullptr;
+            if (status.failed) throw Error("a receive from the PML has failed");
+            arrived.push_back({status.process, Blob(reception.memory.data(),
+                                                    reception.memory.data() + status.length)});
+        }
+        reception.memory.reserve(max_letter_bytes);
+        reception.request = qpchain_ompi_post_receive(reception.memory.data(), max_letter_bytes);
+        if (reception.request == nullptr) throw Error("the PML cannot post a receive");
+    }
+
+    if (dispatches_.empty()) return;
+    departed.reserve(departed.size() + dispatches_.size());
+    std::optional<PeerId> unreachable;
+    std::erase_if(dispatches_, [&](Dispatch& dispatch) {
+        if (!qpchain_ompi_test(dispatch.request, &status)) return false;
+        if (status.failed) unreachable = dispatch.letter.peer;
+        departed.push_back(std::move(dispatch.letter));
+        return true;
+    });
+    if (unreachable) throw Error(cat("the PML has failed to send to rank ", *unreachable));
+}
+
+void OmpiHost::close_post() {
+    post_closed_ = true;
+    // The buffers stay until the component closes, which is after the PML has.
+    for (Reception& reception : receptions_) {
+        if (reception.request != nullptr)
+            qpchain_ompi_withdraw(std::exchange(reception.request, nullptr));
+    }
+    for (Dispatch& dispatch : dispatches_) qpchain_ompi_withdraw(dispatch.request);
+}
+
+namespace {
+
+// Open MPI keeps one entry for each hook function, so one function serves all the caches.
+struct ReleaseSubscriber {
+    std::atomic<MemoryWatcher::Callback> callback = nullptr;
+    void* context = nullptr;
+};
+std::array<ReleaseSubscriber, 4> release_subscribers;
+std::atomic<int> releases_running = 0;
+
+// The operations are sequentially consistent: either unwatch sees this call running, or this call
+// sees that the subscriber has gone.
+void on_release(void* address, std::size_t length, void* /*unused*/, bool /*from_alloc*/) {
+    ++releases_running;
+    for (const ReleaseSubscriber& subscriber : release_subscribers) {
+        if (const MemoryWatcher::Callback callback = subscriber.callback)
+            callback(subscriber.context, address, length);
+    }
+    --releases_running;
+}
+
+bool has_release_subscribers() {
+    return std::any_of(
+        release_subscribers.begin(), release_subscribers.end(),
+        [](const ReleaseSubscriber& subscriber) { return subscriber.callback != nullptr; });
+}
+
+}  // namespace
+
+bool OmpiMemoryWatcher::watch(Callback callback, void* context) {
+    for (ReleaseSubscriber& subscriber : release_subscribers) {
+        if (subscriber.callback != nullptr) continue;
+        if (!has_release_subscribers() && !qpchain_ompi_watch_memory(on_release)) return false;
+        subscriber.context = context;
+        subscriber.callback = callback;
+        return true;
+    }
+    return false;
+}
+
+void OmpiMemoryWatcher::unwatch(void* context) {
+    if (!has_release_subscribers()) return;
+    for (ReleaseSubscriber& subscriber : release_subscribers) {
+        if (subscriber.context == context) subscriber.callback = nullptr;
+    }
+    if (!has_release_subscribers()) qpchain_ompi_unwatch_memory(on_release);
+    while (releases_running > 0) sched_yield();
+}
+
+}  // namespace qpchain

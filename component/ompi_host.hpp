@@ -1,0 +1,79 @@
+// Open MPI as the engine's host.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <vector>
+
+#include "chain/engine/host.hpp"
+#include "component/glue.h"
+#include "support/pages.hpp"
+#include "transport/memory_watcher.hpp"
+
+namespace qpchain {
+
+void print_line(std::string_view line);
+
+// Gives the job one message, though many ranks may have found the same fault.
+[[noreturn]] void stop_job_once(const qpchain_process& process, const std::string& cause);
+
+// What the launcher says of the job's processes. The caller holds the engine's guard.
+class JobMap {
+public:
+    explicit JobMap(const qpchain_process& process) : process_(process) {}
+
+    std::uint32_t node_of(PeerId peer);
+    bool is_local(PeerId peer) { return node_of(peer) == node_of(process_.rank); }
+    // Open MPI's description of where a local process is bound; empty if it is not.
+    static std::string locality_of(PeerId peer);
+    // The part of it for one kind of hwloc object ("NM", "L3", "HT"): a list of logical indexes.
+    static std::string_view locality_field(std::string_view locality, std::string_view kind);
+    // A label for the NUMA nodes and last-level caches of a local process.
+    std::uint32_t domain_of(PeerId peer);
+
+private:
+    const qpchain_process& process_;
+    std::vector<std::optional<std::uint32_t>> nodes_;
+    std::unordered_map<PeerId, std::uint32_t> domains_;
+};
+
+class OmpiHost final : public Host {
+public:
+    explicit OmpiHost(const qpchain_process& process) : process_(process), map_(process) {}
+
+    JobMap& map() { return map_; }
+    // Withdraws from the PML, which is about to close.
+    void close_post();
+
+    PeerLocation locate(PeerId peer) override;
+    void send(Letter letter) override;
+    void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
+    void progress() override { qpchain_ompi_progress(); }
+    void print(std::string_view line) override { print_line(line); }
+    void stop_job(const std::string& cause) override { stop_job_once(process_, cause); }
+
+private:
+    struct Reception {
+        Pages memory;
+        ompi_request_t* request = nullptr;
+    };
+    struct Dispatch {
+        Letter letter;
+        ompi_request_t* request = nullptr;
+    };
+
+    const qpchain_process& process_;
+    JobMap map_;
+    std::array<Reception, 4> receptions_;
+    std::vector<Dispatch> dispatches_;
+    bool post_closed_ = false;
+};
+
+// Open MPI's release hooks, for the transports' registration caches.
+class OmpiMemoryWatcher final : public MemoryWatcher {
+public:
+    bool watch(Callback callback, void* context) override;
+    void unwatch(void* context) override;
+};
+
+}  // namespace qpchain

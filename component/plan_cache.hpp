@@ -1,0 +1,100 @@
+// The plans that one stream has used lately.
+#pragma once
+
+#include <list>
+
+#include "component/binding.hpp"
+#include "component/report.hpp"
+
+namespace qpchain {
+
+// A plan, and what running it adds to the tally.
+struct Prepared {
+    std::shared_ptr<Plan> plan;  // null if the call is empty
+    std::uint64_t* calls = nullptr;
+    std::uint64_t bytes_sent = 0;
+
+    void count_call(Tally& tally) const {
+        ++*calls;
+        tally.bytes_sent += bytes_sent;
+    }
+};
+
+// The arguments of a plain call, less its addresses. Predefined objects never move, so equal
+// arguments mean an equal shape, and a repeated call need not work that out again.
+struct PlainKey {
+    PlainKey() = default;
+    explicit PlainKey(const qpchain_arguments& arguments)
+        : op(arguments.op),
+          send_type(arguments.send.type),
+          receive_type(arguments.receive.type),
+          send_count(arguments.send.count),
+          receive_count(arguments.receive.count),
+          root(arguments.root),
+          variant(arguments.collective * 4 + (is_in_place(arguments.send.address) ? 2 : 0) +
+                  (is_in_place(arguments.receive.address) ? 1 : 0)) {}
+
+    bool operator==(const PlainKey&) const = default;
+
+    const ompi_op_t* op = nullptr;
+    const ompi_datatype_t* send_type = nullptr;
+    const ompi_datatype_t* receive_type = nullptr;
+    int send_count = 0;
+    int receive_count = 0;
+    int root = 0;
+    int variant = -1;  // the collective, and which buffer is in place; negative in no call's key
+};
+
+class PlanCache {
+public:
+    struct Entry {
+        PlainKey key;
+        Prepared prepared;
+        Shape shape;
+    };
+
+    Entry* find(const PlainKey& key) {
+        return find_if([&key](const Entry& entry) { return entry.key == key; });
+    }
+    Entry* find(const Shape& shape) {
+        return find_if([&shape](const Entry& entry) { return entry.shape == shape; });
+    }
+
+    Entry& add(const Shape& shape, Prepared prepared) {
+        entries_.push_front({{}, std::move(prepared), shape});
+        tasks_ += tasks_of(entries_.front());
+        while (entries_.size() > most_entries || (tasks_ > most_tasks && entries_.size() > 1)) {
+            tasks_ -= tasks_of(entries_.back());
+            entries_.pop_back();
+        }
+        return entries_.front();
+    }
+
+    void forget_keys() {
+        for (Entry& entry : entries_) entry.key = {};
+    }
+
+private:
+    static constexpr std::size_t most_entries = 32;
+    static constexpr std::size_t most_tasks = 65536;
+
+    static std::size_t tasks_of(const Entry& entry) {
+        return entry.prepared.plan ? entry.prepared.plan->chain.tasks.size() : 0;
+    }
+
+    template <class Matches>
+    Entry* find_if(const Matches& matches) {
+        for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+            if (!matches(*entry)) continue;
+            if (entry != entries_.begin()) entries_.splice(entries_.begin(), entries_, entry);
+            return &*entry;
+        }
+        return nullptr;
+    }
+
+    // The most recently used first.
+    std::list<Entry> entries_;
+    std::size_t tasks_ = 0;
+};
+
+}  // namespace qpchain
