@@ -130,7 +130,6 @@ void qpchain_count_fallback(enum qpchain_collective collective, enum qpchain_for
 
 void qpchain_ompi_progress(void);
 void qpchain_ompi_abort(void);
-uint32_t qpchain_ompi_node_of(uint32_t process);
 /* These return a string to free, or null if the launcher does not say. */
 char* qpchain_ompi_host_of(uint32_t process);
 char* qpchain_ompi_locality_of(uint32_t process);

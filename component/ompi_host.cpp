@@ -37,7 +37,13 @@ void stop_job_once(const qpchain_process& process, const std::string& cause) {
 std::uint32_t JobMap::node_of(PeerId peer) {
     if (process_.local_size == process_.job_size) return 0;
     nodes_.resize(process_.job_size);
-    if (!nodes_[peer]) nodes_[peer] = qpchain_ompi_node_of(peer);
+    if (!nodes_[peer]) {
+        // By name, because mpirun gives a process the node number of its local peers only. A
+        // launcher that does not say makes every process a node of its own, for all ranks alike.
+        std::string host = adopt_text(qpchain_ompi_host_of(peer));
+        nodes_[peer] =
+            host.empty() ? peer : first_seen_on_.try_emplace(std::move(host), peer).first->second;
+    }
     return *nodes_[peer];
 }
 

@@ -33,6 +33,8 @@ public:
 
 private:
     const qpchain_process& process_;
+    // A node's label is the first of its processes that was asked about.
+    std::unordered_map<std::string, PeerId> first_seen_on_;
     std::vector<std::optional<std::uint32_t>> nodes_;
     std::unordered_map<PeerId, std::uint32_t> domains_;
 };

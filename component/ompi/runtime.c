@@ -56,14 +56,6 @@ static char* look_up_text(uint32_t process, const char* key) {
     return look_up(process, key, (void*)&text, OPAL_STRING) ? text : NULL;
 }
 
-uint32_t qpchain_ompi_node_of(uint32_t process) {
-    uint32_t node = 0;
-    uint32_t* storage = &node;
-    /* A launcher that does not say makes every process a node of its own, for all ranks alike. */
-    return look_up(process, OPAL_PMIX_NODEID, (void*)&storage, OPAL_UINT32) ? node
-                                                                            : UINT32_MAX - process;
-}
-
 char* qpchain_ompi_host_of(uint32_t process) {
     return look_up_text(process, OPAL_PMIX_HOSTNAME);
 }
