@@ -1,13 +1,15 @@
 // What lies in shared memory.
 //
 // A queue pair is two rings, each in its receiver's segment. A slot holds a stamp, the message's
-// header and, if it fits, the payload. A longer payload lies in a buffer from the sender's pool,
-// so a node's memory grows with its processes, and only slowly with its pairs.
+// header and, if it fits, the payload. A longer payload lies in a shuttle, which a process has only
+// for its first few peers, or in a buffer from the sender's pool. So a node's memory grows with its
+// processes, and only slowly with its pairs.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "transport/transport.hpp"
@@ -23,7 +25,7 @@ static_assert(SharedWord::is_always_lock_free);
 // A slot's first word. One store publishes the whole message.
 struct Stamp {
     std::uint64_t lap : 1;     // flips each time round the ring, so the last message looks empty
-    std::uint64_t buffer : 8;  // in the sender's pool; no_buffer if all is in the slot
+    std::uint64_t buffer : 8;  // a pool buffer, first_shuttle plus a shuttle, or no_buffer
     std::uint64_t bytes : 23;  // header and payload
     std::uint64_t immediate : 32;
 };
@@ -31,29 +33,15 @@ static_assert(sizeof(Stamp) == sizeof(std::uint64_t));
 
 inline constexpr std::uint32_t no_buffer = 255;
 
-// The ring begins with a count of the pool buffers that its receiver has finished with.
-struct RingShape {
-    explicit RingShape(const QpAttributes& attributes)
-        : slot_bytes(round_up(sizeof(Stamp) + std::max<std::size_t>(attributes.inline_bytes, 1),
-                              line_pair)),
-          slots(attributes.receive_depth) {}
-
-    std::size_t slot_capacity() const { return slot_bytes - sizeof(Stamp); }
-    std::size_t bytes() const { return line_pair + slots * slot_bytes; }
-
-    std::size_t slot_bytes;
-    std::size_t slots;
-};
-
 struct SizeClass {
     std::uint32_t bytes;
     std::uint32_t buffers;
 };
 
-inline constexpr std::array<SizeClass, 2> size_classes{{{8 * KiB, 48}, {32 * KiB, 16}}};
+// The longer has room for a header beside a round payload.
+inline constexpr std::array<SizeClass, 2> size_classes{{{8 * KiB, 48}, {32 * KiB + line_pair, 16}}};
 inline constexpr std::uint32_t pool_buffers = size_classes[0].buffers + size_classes[1].buffers;
 inline constexpr std::uint32_t longest_message = size_classes[1].bytes;
-static_assert(pool_buffers <= no_buffer);
 
 constexpr std::size_t class_of_buffer(std::uint32_t buffer) {
     return buffer < size_classes[0].buffers ? 0 : 1;
@@ -66,5 +54,40 @@ constexpr std::size_t buffer_offset(std::uint32_t buffer) {
 }
 
 inline constexpr std::size_t pool_bytes = buffer_offset(pool_buffers);
+
+inline constexpr std::uint32_t first_shuttle = pool_buffers;
+// Behind one ring.
+inline constexpr std::uint32_t most_shuttles = 8;
+static_assert(std::has_single_bit(most_shuttles) && first_shuttle + 2 * most_shuttles <= no_buffer);
+// All that a process spends on shuttles.
+inline constexpr std::size_t shuttle_budget = 1600 * KiB;
+
+// A count of the pool buffers that the ring's receiver has finished with, then slots, then
+// shuttles.
+struct RingShape {
+    explicit RingShape(const QpAttributes& attributes)
+        : slot_bytes(round_up(sizeof(Stamp) + std::max<std::size_t>(attributes.inline_bytes, 1),
+                              line_pair)),
+          slots(attributes.receive_depth),
+          message_bytes(attributes.bulk ? longest_message
+                                        : std::min(attributes.buffer_bytes, longest_message)) {}
+
+    // Enough for an eager message, or to keep a stream of long fragments going.
+    std::uint32_t shuttles_wanted() const {
+        if (message_bytes < 1 * KiB) return 0;
+        return message_bytes > 16 * KiB ? most_shuttles / 2 : most_shuttles;
+    }
+    std::size_t slot_capacity() const { return slot_bytes - sizeof(Stamp); }
+    std::size_t end_of_slots() const { return line_pair + slots * slot_bytes; }
+    std::size_t shuttle_offset(std::uint32_t shuttle) const {
+        return end_of_slots() + shuttle * round_up(message_bytes, line_pair);
+    }
+    std::size_t bytes() const { return shuttle_offset(shuttles); }
+
+    std::size_t slot_bytes;
+    std::size_t slots;
+    std::uint32_t message_bytes;
+    std::uint32_t shuttles = 0;
+};
 
 }  // namespace qpchain::shm

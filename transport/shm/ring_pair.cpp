@@ -14,6 +14,7 @@ struct RingAddress {
     std::uint64_t offset;
     std::uint64_t slots;
     std::uint64_t slot_bytes;
+    std::uint64_t shuttles;
 };
 
 template <class Transfer>
@@ -36,8 +37,9 @@ bool read_process(pid_t process, std::span<std::byte> target, std::uint64_t addr
     return attach(process_vm_readv, process, target, address);
 }
 
-Ring::Ring(Segment& segment, const QpAttributes& attributes, TransportCounters& counters)
-    : bytes_(round_to_pages(RingShape(attributes).bytes())),
+Ring::Ring(Segment& segment, const RingShape& shape, TransportCounters& counters)
+    : shape_(shape),
+      bytes_(round_to_pages(shape.bytes())),
       memory_(segment.reserve(bytes_)),
       counters_(counters) {
     counters_.receive_memory_bytes += bytes_;
@@ -49,7 +51,7 @@ Ring::~Ring() {
 
 void RingPair::Cursor::start(std::byte* ring, const RingShape& shape) {
     slot = first = ring + line_pair;
-    end = ring + shape.bytes();
+    end = ring + shape.end_of_slots();
 }
 
 inline void RingPair::Cursor::advance(std::size_t slot_bytes) {
@@ -62,10 +64,9 @@ inline void RingPair::Cursor::advance(std::size_t slot_bytes) {
 
 RingPair::RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
                    BufferPool& pool)
-    : shape_(attributes), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
+    : shape_(incoming.shape()), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
     in_.start(incoming.memory().data(), shape_);
-    max_send_bytes_ =
-        attributes.bulk ? longest_message : std::min(attributes.buffer_bytes, longest_message);
+    max_send_bytes_ = shape_.message_bytes;
     can_attach_ = attributes.bulk && neighbour.attachable;
 }
 
@@ -74,19 +75,24 @@ RingPair::~RingPair() {
 }
 
 Blob RingPair::address() const {
-    return blob_of(RingAddress{incoming_.memory().offset(), shape_.slots, shape_.slot_bytes});
+    return blob_of(
+        RingAddress{incoming_.memory().offset(), shape_.slots, shape_.slot_bytes, shape_.shuttles});
 }
 
 void RingPair::connect(Bytes peer_address) {
     const auto ring = take<RingAddress>(peer_address);
     if (!ring || !peer_address.empty() || ring->slots != shape_.slots ||
-        ring->slot_bytes != shape_.slot_bytes || ring->offset < pool_bytes) {
+        ring->slot_bytes != shape_.slot_bytes || ring->offset < pool_bytes ||
+        ring->shuttles > most_shuttles) {
         throw Error("the peer's ring address is malformed");
     }
+    RingShape theirs = shape_;
+    theirs.shuttles = static_cast<std::uint32_t>(ring->shuttles);
     // Opened anew each time: a descriptor held for every neighbour would eat the process's limit.
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
-                        shape_.bytes(), true);
+                        theirs.bytes(), true);
     out_.start(outgoing_.data(), shape_);
+    shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
@@ -108,6 +114,13 @@ bool RingPair::post_send(const Send& send) {
 
 [[gnu::noinline]] bool RingPair::post_staged(const Send& send) {
     const bool header_in_slot = send.header.size() <= shape_.slot_capacity();
+    if (header_in_slot && send.share_token == 0 && shuttles_.any_here()) {
+        const std::uint32_t shuttle = shuttles_.take();
+        std::memcpy(shuttles_.memory_of(shuttle), send.payload.data(), send.payload.size());
+        copy_short(out_.contents(), send.header);
+        publish(send, first_shuttle + shuttle);
+        return true;
+    }
     const auto buffer =
         pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload, send.share_token);
     if (!buffer) return false;
@@ -120,8 +133,9 @@ bool RingPair::peek(Arrival& arrival, std::size_t header_bytes) {
     // Acquire: pairs with the release in publish.
     const auto stamp = std::bit_cast<Stamp>(in_.stamp().load(std::memory_order_acquire));
     if (stamp.lap != in_.lap) return false;
-    peeked_staged_ = stamp.buffer != no_buffer || stamp.bytes > shape_.slot_capacity();
-    if (peeked_staged_) return peek_staged(stamp, arrival, header_bytes);
+    if (stamp.buffer != no_buffer || stamp.bytes > shape_.slot_capacity()) {
+        return peek_staged(stamp, arrival, header_bytes);
+    }
     arrival = split_arrival({in_.contents(), stamp.bytes}, header_bytes, stamp.immediate);
     return true;
 }
@@ -130,23 +144,34 @@ bool RingPair::peek(Arrival& arrival, std::size_t header_bytes) {
                                              std::size_t header_bytes) {
     const std::size_t in_slot = header_bytes <= shape_.slot_capacity() ? header_bytes : 0;
     const std::size_t bytes = stamp.bytes;
-    if (stamp.buffer >= pool_buffers || bytes < in_slot ||
-        bytes - in_slot > size_classes[class_of_buffer(stamp.buffer)].bytes) {
+    Bytes staged;
+    if (stamp.buffer < pool_buffers) {
+        peeked_buffer_ = stamp.buffer;
+        staged = {neighbour_.pool.data() + buffer_offset(stamp.buffer),
+                  size_classes[class_of_buffer(stamp.buffer)].bytes};
+    } else if (const auto shuttle = shuttles_.from_peer(stamp.buffer - first_shuttle)) {
+        peeked_buffer_ = first_shuttle + *shuttle;
+        staged = {shuttles_.memory_of(*shuttle), shape_.message_bytes};
+    }
+    if (staged.empty() || bytes < in_slot || bytes - in_slot > staged.size()) {
         failure_ = "malformed slot in a shared-memory ring";
         return false;
     }
-    const Bytes staged{neighbour_.pool.data() + buffer_offset(stamp.buffer), bytes - in_slot};
+    staged = staged.first(bytes - in_slot);
     arrival = split_arrival(staged, header_bytes - in_slot, stamp.immediate);
     if (in_slot > 0) arrival.header = {in_.contents(), in_slot};
     return true;
 }
 
 void RingPair::pop() {
-    if (peeked_staged_) {
+    const std::uint32_t buffer = std::exchange(peeked_buffer_, no_buffer);
+    if (buffer < pool_buffers) {
         // Release: pairs with the acquire in BufferPool::reclaim. The slot itself needs no such
         // store, because the credit that frees it travels in a later message.
         reinterpret_cast<SharedWord*>(incoming_.memory().data())
             ->store(++finished_buffers_, std::memory_order_release);
+    } else if (buffer != no_buffer) {
+        shuttles_.keep(buffer - first_shuttle);
     }
     in_.advance(shape_.slot_bytes);
 }

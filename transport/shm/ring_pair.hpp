@@ -2,6 +2,7 @@
 
 #include "transport/shm/buffer_pool.hpp"
 #include "transport/shm/segment.hpp"
+#include "transport/shm/shuttles.hpp"
 
 namespace qpchain::shm {
 
@@ -16,13 +17,15 @@ struct Neighbour {
 // The incoming ring. A posted receive is a free slot, so posting has nothing left to do.
 class Ring final : public ReceiveQueue {
 public:
-    Ring(Segment& segment, const QpAttributes& attributes, TransportCounters& counters);
+    Ring(Segment& segment, const RingShape& shape, TransportCounters& counters);
     ~Ring() override;
 
     void post(std::uint32_t /*count*/) override {}
     const Mapping& memory() const { return memory_; }
+    const RingShape& shape() const { return shape_; }
 
 private:
+    RingShape shape_;
     std::size_t bytes_;
     Mapping memory_;
     TransportCounters& counters_;
@@ -62,13 +65,14 @@ private:
     RingShape shape_;
     Cursor out_;
     Cursor in_;
-    bool peeked_staged_ = false;
+    std::uint32_t peeked_buffer_ = no_buffer;  // a shuttle by this end's number
     std::uint64_t finished_buffers_ = 0;
     const Ring& incoming_;
     const Neighbour& neighbour_;
     BufferPool& pool_;
     Mapping outgoing_;
     Loans loans_;
+    Shuttles shuttles_;
 };
 
 // Cross-memory attach. False unless every byte moved.

@@ -59,7 +59,21 @@ public:
     }
 
     std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
-        return std::make_unique<Ring>(segment_, attributes, counters_);
+        RingShape shape(attributes);
+        const std::size_t bare_bytes = round_to_pages(shape.bytes());
+        shape.shuttles = shape.shuttles_wanted();
+        const std::size_t extra = round_to_pages(shape.bytes()) - bare_bytes;
+        if (extra > 0 && extra <= shuttle_bytes_left_) {
+            try {
+                auto ring = std::make_unique<Ring>(segment_, shape, counters_);
+                shuttle_bytes_left_ -= extra;
+                return ring;
+            } catch (const Error&) {
+                // The file system may still have room for the ring alone.
+            }
+        }
+        shape.shuttles = 0;
+        return std::make_unique<Ring>(segment_, shape, counters_);
     }
 
     std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
@@ -73,6 +87,7 @@ private:
     Segment segment_;
     Mapping pool_memory_;
     BufferPool pool_;
+    std::size_t shuttle_bytes_left_ = shuttle_budget;
     std::uint64_t cookie_ = 0;
     std::unordered_map<PeerId, Neighbour> neighbours_;
 };
@@ -94,7 +109,7 @@ std::unique_ptr<Transport> open_shm_transport(const ShmOptions& options) {
 }
 
 std::size_t shm_pool_bytes() {
-    return shm::round_to_pages(shm::pool_bytes);
+    return shm::round_to_pages(shm::pool_bytes) + shm::shuttle_budget;
 }
 
 std::size_t shm_ring_bytes(const QpAttributes& attributes) {

@@ -19,7 +19,7 @@ void declare_parameters(ShmOptions& options, Parameters& parameters);
 // Reserves the process's buffer pool, or throws an Error that says why it cannot.
 std::unique_ptr<Transport> open_shm_transport(const ShmOptions& options);
 
-// What the transport reserves: once for a process, and for one end of each queue pair.
+// The most that the transport reserves: once for a process, and for one end of each queue pair.
 std::size_t shm_pool_bytes();
 std::size_t shm_ring_bytes(const QpAttributes& attributes);
 
