@@ -159,10 +159,9 @@ std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
             shape, prepare(guard.workspace(), shape, form, skipped ? nullptr : cached.stream));
     }
     entry->prepared.count_call(job_.tally());
-    // Arrays can change under the same address, and so can the kind of memory behind one.
-    const bool has_arrays = arguments.send.blocks != nullptr || arguments.receive.blocks != nullptr;
-    if (entry->prepared.plan && binding.is_plain() && !has_arrays && !qpchain_ompi_has_devices()) {
-        entry->key = PlainKey(arguments);
+    // Where there are devices, equal arguments can bring another kind of memory.
+    if (entry->prepared.plan && binding.is_plain() && !qpchain_ompi_has_devices()) {
+        entry->remember(arguments);
     }
     return entry->prepared.plan;
 }
@@ -170,8 +169,7 @@ std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
 Outcome Communicator::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
     const std::uint32_t stream_number = blocking_stream_of(arguments);
     if (stream_number != blocking_stream) {
-        if (PlanCache::Entry* entry =
-                cached_stream(stream_number).plans.find(PlainKey(arguments))) {
+        if (PlanCache::Entry* entry = cached_stream(stream_number).plans.find(arguments)) {
             count_hit(*entry);
             return job_.engine().run(guard, *entry->prepared.plan, plain_operands(arguments));
         }
@@ -193,8 +191,7 @@ void Communicator::start(const qpchain_arguments& arguments, Binding& binding,
     const std::uint32_t stream_number = nonblocking_stream_of(arguments);
     {
         Engine::Guard guard(job_.engine());
-        if (PlanCache::Entry* entry =
-                cached_stream(stream_number).plans.find(PlainKey(arguments))) {
+        if (PlanCache::Entry* entry = cached_stream(stream_number).plans.find(arguments)) {
             count_hit(*entry);
             return job_.engine().start(guard, *entry->prepared.plan, plain_operands(arguments),
                                        completion);

@@ -23,7 +23,7 @@ public:
     // These three throw Error if the arguments contradict each other.
     Outcome run(const qpchain_arguments& arguments) {
         Engine::Guard guard(job_.engine());
-        PlanCache::Entry* entry = blocking_.plans.find(PlainKey(arguments));
+        PlanCache::Entry* entry = blocking_.plans.find(arguments);
         if (entry == nullptr) [[unlikely]]
             return bind_and_run(guard, arguments);
         count_hit(*entry);

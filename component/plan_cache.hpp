@@ -45,23 +45,72 @@ struct PlainKey {
     int variant = -1;  // the collective, and which buffer is in place; negative in no call's key
 };
 
+// The arrays of one buffer of a plain call, which can change under the same addresses.
+class ArraysCopy {
+public:
+    ArraysCopy() = default;
+    // `length` is 0 where MPI ignores them.
+    ArraysCopy(const qpchain_blocks* arrays, std::size_t length) : length_(length) {
+        every_array(arrays, [this](Bytes array) {
+            append(bytes_, array);
+            return true;
+        });
+    }
+
+    // Only for a call with an equal PlainKey, which has the same arrays.
+    bool equals(const qpchain_blocks* arrays) const {
+        const std::byte* copy = bytes_.data();
+        return every_array(arrays, [&copy](Bytes array) {
+            return std::memcmp(std::exchange(copy, copy + array.size()), array.data(),
+                               array.size()) == 0;
+        });
+    }
+
+private:
+    template <class Test>
+    bool every_array(const qpchain_blocks* arrays, const Test& test) const {
+        const auto passes = [&](const auto* array) {
+            return array == nullptr || test(std::as_bytes(std::span(array, length_)));
+        };
+        return arrays == nullptr || length_ == 0 ||
+               (passes(arrays->counts) && passes(arrays->displacements) &&
+                passes(arrays->wide_displacements) && passes(arrays->types));
+    }
+
+    std::size_t length_ = 0;
+    Blob bytes_;
+};
+
 class PlanCache {
 public:
     struct Entry {
+        // Lets a repeat of this plain call find the entry by its arguments.
+        void remember(const qpchain_arguments& arguments) {
+            key = {};
+            send_arrays = {arguments.send.blocks, shape.call.send_blocks.size()};
+            receive_arrays = {arguments.receive.blocks, shape.call.receive_blocks.size()};
+            key = PlainKey(arguments);
+        }
+
         PlainKey key;
         Prepared prepared;
+        ArraysCopy send_arrays;
+        ArraysCopy receive_arrays;
         Shape shape;
     };
 
-    Entry* find(const PlainKey& key) {
-        return find_if([&key](const Entry& entry) { return entry.key == key; });
+    Entry* find(const qpchain_arguments& arguments) {
+        return find_if([&arguments, key = PlainKey(arguments)](const Entry& entry) {
+            return entry.key == key && entry.send_arrays.equals(arguments.send.blocks) &&
+                   entry.receive_arrays.equals(arguments.receive.blocks);
+        });
     }
     Entry* find(const Shape& shape) {
         return find_if([&shape](const Entry& entry) { return entry.shape == shape; });
     }
 
     Entry& add(const Shape& shape, Prepared prepared) {
-        entries_.push_front({{}, std::move(prepared), shape});
+        entries_.push_front({{}, std::move(prepared), {}, {}, shape});
         tasks_ += tasks_of(entries_.front());
         while (entries_.size() > most_entries || (tasks_ > most_tasks && entries_.size() > 1)) {
             tasks_ -= tasks_of(entries_.back());
