@@ -39,7 +39,7 @@ bool Run::agrees(const Link& link, const Envelope& envelope) {
                       "calls " + collective_named(theirs.collective, form));
     } else if (ours.bytes != theirs.bytes) {
         fail_mismatch(link, cat("has ", std::uint64_t{ours.bytes}, " bytes"),
-                      cat("has ", std::uint64_t{theirs.bytes}));
+                      cat("has ", std::uint64_t{theirs.bytes}, " bytes"));
     } else if (envelope.root != root) {
         fail_mismatch(link, cat("has root ", root), cat("has root ", envelope.root));
     } else {
@@ -51,8 +51,15 @@ bool Run::agrees(const Link& link, const Envelope& envelope) {
 
 void Run::fail_mismatch(const Link& link, std::string_view ours, std::string_view theirs) {
     const Members& members = *plan_->stream->members;
-    fail(Outcome::mismatch, cat("rank ", members.own_rank(), ' ', ours, ", rank ",
-                                members.rank_of(link.peer()), ' ', theirs));
+    // The lower rank comes first, so that the line is the same whichever end notices.
+    std::pair first{members.own_rank(), ours};
+    std::pair second{members.rank_of(link.peer()), theirs};
+    if (second.first < first.first) std::swap(first, second);
+    constexpr std::string_view unit = " bytes";
+    if (first.second.ends_with(unit) && second.second.ends_with(unit))
+        second.second.remove_suffix(unit.size());
+    fail(Outcome::mismatch,
+         cat("rank ", first.first, ' ', first.second, ", rank ", second.first, ' ', second.second));
 }
 
 void Run::hear_give_up(const Link& link, Bytes cause) {
