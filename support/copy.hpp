@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "support/bytes.hpp"
 
 namespace qpchain {
@@ -30,6 +34,33 @@ inline void copy_short(std::byte* target, Bytes source) {
     } else {
         std::memcpy(target, from, bytes);
     }
+}
+
+// memcpy with non-temporal stores, where the processor has them. Other threads may see these late
+// until order_stores_past_cache.
+inline void copy_past_cache(std::byte* target, Bytes source) {
+#ifdef __SSE2__
+    constexpr std::size_t unit = sizeof(__m128i);
+    const std::size_t head = -reinterpret_cast<std::uintptr_t>(target) % unit;
+    if (source.size() >= head + unit) {
+        copy_short(target, source.first(head));
+        std::size_t at = head;
+#pragma GCC unroll 4
+        for (; at + unit <= source.size(); at += unit) {
+            _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
+                             _mm_loadu_si128(reinterpret_cast<const __m128i*>(source.data() + at)));
+        }
+        target += at;
+        source = source.subspan(at);
+    }
+#endif
+    copy_short(target, source);
+}
+
+inline void order_stores_past_cache() {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
 }
 
 }  // namespace qpchain

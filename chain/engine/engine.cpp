@@ -7,6 +7,8 @@ namespace {
 
 // About ten microseconds: longer than ranks that arrive together differ by.
 constexpr std::uint32_t straight_spins = 4096;
+// A test of a started call should return well within a microsecond.
+constexpr std::uint32_t resumptions_per_budget = 16;
 constexpr std::uint32_t idle_passes_before_host = 16;
 // Long waits give way even when the host does not know that cores are short.
 constexpr std::uint32_t idle_passes_between_yields = 512;
@@ -96,8 +98,8 @@ void Engine::give_host_a_turn() {
 
 void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completion& completion) {
     Position position;
+    const bool host_is_due = ++straight_calls_ % straight_calls_per_host_progress == 0;
     if (executor_.try_straight(plan, operands, 0, position)) {
-        const bool host_is_due = ++straight_calls_ % straight_calls_per_host_progress == 0;
         guard.release();
         completion.complete(Outcome::success);
         // Only our own progress: the caller may be inside the host's already.
@@ -107,7 +109,9 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
 
     if (place_thread_) start_thread();
     const bool urgent = plan.work_bytes >= bytes_worth_a_wake_up;
-    executor_.start(plan, operands, position, completion);
+    if (host_is_due || !executor_.try_park(plan, operands, position, completion)) {
+        executor_.start(plan, operands, position, completion);
+    }
     ProgressThread* helper = executor_.running() > 0 ? thread_.get() : nullptr;
     if (helper != nullptr && !shared_) {
         if (!std::exchange(guard.locked_, true)) lock_for_caller();
@@ -120,7 +124,17 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
 bool Engine::on_host_progress() {
     if (!busy_.load(std::memory_order_relaxed) && bump(idle_visits_) % idle_visits_per_pass != 0)
         return false;
-    return progress();
+    Guard guard(*this);
+    if (!executor_.can_resume() || executor_.has_chores()) {
+        guard.release();
+        return progress();
+    }
+    if (shared_) bump(caller_visits_);
+    Completion* completion = executor_.resume(spins_ / resumptions_per_budget);
+    if (completion == nullptr) return false;
+    leave_and_do_chores(guard);
+    completion->complete(Outcome::success);
+    return true;
 }
 
 bool Engine::progress() {

@@ -78,7 +78,33 @@ void Executor::start(Plan& plan, const Operands& operands, Position position,
     idle_ = false;
 }
 
+Completion* Executor::resume(std::uint32_t spins) {
+    const Plan& plan = *parked_.plan;
+    ++parked_.resumptions;
+    try {
+        const Addresses addresses(parked_.operands, straight_scratch_.data());
+        if (!run_straight(workspace_, plan, addresses, spins, parked_.position)) return nullptr;
+    } catch (const std::bad_alloc&) {
+        // With its links gone, the call fails as soon as it is unparked.
+        collapse();
+        return nullptr;
+    }
+    ++plan.stream->next_sequence;
+    parked_.plan.reset();
+    return parked_.completion;
+}
+
+void Executor::unpark() noexcept {
+    const Parked parked = std::exchange(parked_, {});
+    try {
+        start(*parked.plan, parked.operands, parked.position, *parked.completion);
+    } catch (const std::bad_alloc&) {
+        never_started_ = parked.completion;
+    }
+}
+
 bool Executor::pass(Caller caller) {
+    if (parked_.plan) unpark();
     try {
         // A message that is of no use yet stays in its queue while there is other work, because
         // it will probably be usable soon and then needs no copy.
@@ -142,6 +168,8 @@ void Executor::retire(Run& run) {
 }
 
 std::optional<Executor::Ended> Executor::take_ended() {
+    if (never_started_ != nullptr)
+        return Ended{std::exchange(never_started_, nullptr), Outcome::out_of_memory};
     if (ended_.empty()) return std::nullopt;
     std::unique_ptr<Run> run = std::move(ended_[announced_]);
     if (++announced_ == ended_.size()) {
@@ -190,12 +218,13 @@ void Executor::report_stalls() {
     next_stall_check_ms_ = now + stall_check_ms;
     for (const std::unique_ptr<Run>& run : running_) {
         Run::Slot& slot = run->slot;
-        if (std::exchange(slot.stirred, false) || slot.quiet_since_ms == 0)
+        // Later calls of a stream wait for the same reason as its oldest, so their time starts
+        // only when that has ended.
+        const bool is_oldest = run->sequence() == run->plan().stream->oldest();
+        if (std::exchange(slot.stirred, false) || slot.quiet_since_ms == 0 || !is_oldest)
             slot.quiet_since_ms = now;
-        // Later calls of a stream wait for the same reason as its oldest.
         const bool due =
-            now - slot.quiet_since_ms >= std::int64_t{workspace_.options.stall_seconds} * 1000 &&
-            run->sequence() == run->plan().stream->oldest();
+            now - slot.quiet_since_ms >= std::int64_t{workspace_.options.stall_seconds} * 1000;
         if (due && !std::exchange(slot.stall_reported, true))
             workspace_.host.print(run->describe_stall());
     }

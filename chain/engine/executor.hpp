@@ -16,6 +16,8 @@ public:
     // Tries the fast path. Unless it returns true, start() must follow.
     bool try_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
                       Position& position) {
+        if (parked_.plan) [[unlikely]]
+            unpark();
         Stream& stream = *plan.stream;
         ++workspace_.call_serial;
         if (!plan.straight || !stream.runs.empty() || !stream.early.empty() || stream.has_failed)
@@ -30,13 +32,28 @@ public:
     // If this throws, the call has not been started and the links have been given up.
     void start(Plan& plan, const Operands& operands, Position position, Completion& completion);
 
+    // In place of start(), for a call that is alone and only waits for a message: it stays a
+    // straight line, which is far cheaper than a run, until anything else needs the executor.
+    bool try_park(Plan& plan, const Operands& operands, Position position, Completion& completion) {
+        if (!position.resumable || !running_.empty()) return false;
+        parked_ = {plan.shared_from_this(), operands, position, &completion, 0};
+        return true;
+    }
+    bool can_resume() const {
+        return parked_.plan && parked_.position.resumable && parked_.resumptions < most_resumptions;
+    }
+    // Returns the parked call's completion if that finishes it.
+    Completion* resume(std::uint32_t spins);
+
     // One round of polling and advancing. True if anything happened.
     bool pass(Caller caller);
 
     // Calls that have been started and have not ended.
-    std::size_t running() const { return running_.size(); }
+    std::size_t running() const { return running_.size() + (parked_.plan ? 1 : 0); }
     // Work for an application thread: host jobs, and calls whose end has yet to be announced.
-    bool has_chores() const { return !host_queue_.empty() || !ended_.empty(); }
+    bool has_chores() const {
+        return !host_queue_.empty() || !ended_.empty() || never_started_ != nullptr;
+    }
     Run* take_host_job();
     void finish_host_job(Run& run, std::string_view failure);
 
@@ -50,6 +67,19 @@ public:
     void collapse() noexcept;
 
 private:
+    // Until then, tasks behind the wait and the rest of the network get no turn.
+    static constexpr std::uint32_t most_resumptions = 8;
+
+    struct Parked {
+        std::shared_ptr<Plan> plan;
+        Operands operands;
+        Position position;
+        Completion* completion = nullptr;
+        std::uint32_t resumptions = 0;
+    };
+
+    void unpark() noexcept;
+
     // matching.cpp
     Uptake on_message(Link& link, Role role, const Arrival& arrival, bool must_take) override;
     void on_notice(Link& link, Bytes notice) override;
@@ -68,6 +98,9 @@ private:
 
     Workspace workspace_;
     Pages straight_scratch_;
+    Parked parked_;
+    // A parked call for whose run there was no memory.
+    Completion* never_started_ = nullptr;
     std::vector<std::unique_ptr<Run>> running_;
     std::vector<std::unique_ptr<Run>> ended_;
     std::size_t announced_ = 0;  // of ended_

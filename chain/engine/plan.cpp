@@ -12,6 +12,9 @@ constexpr std::uint64_t most_straight_bytes = 512 * KiB;
 // Fits the smallest regular buffer, so the straight line never meets a split element.
 constexpr std::uint64_t largest_straight_element = 64;
 
+// A result this long has left the private caches by the time the caller reads it.
+constexpr std::uint64_t shortest_uncached_result = 4 * MiB;
+
 }  // namespace
 
 Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Network& network)
@@ -22,12 +25,16 @@ Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Netw
                 static_cast<std::uint64_t>(call.operation)} {
     if (std::has_single_bit(traits.element_bytes))
         element_shift = std::countr_zero(traits.element_bytes);
+    std::uint64_t result_bytes = 0;
     for (const Task& task : chain.tasks) {
         work_bytes += task.bytes;
+        if (task.target.buffer == Buffer::receive && task.successor_count == 0)
+            result_bytes += task.bytes;
         const bool reduces = task.kind == TaskKind::reduce || task.combine != Combine::store;
         if (task.bytes > longest_straight_task || (reduces && traits.kernel == nullptr))
             straight = false;
     }
+    long_result = result_bytes >= shortest_uncached_result;
     if (work_bytes > most_straight_bytes || traits.element_bytes > largest_straight_element)
         straight = false;
 
@@ -41,6 +48,27 @@ Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Netw
     }
     std::sort(peer_indices.begin(), peer_indices.end());
     if (stream->form == Form::persistent) pinned.resize(chain.tasks.size());
+}
+
+void Plan::apply_past_cache(const Task& task, const Addresses& addresses, std::uint64_t offset,
+                            Bytes incoming) const {
+    std::byte* target = addresses.at(task.target, offset);
+    if (task.combine == Combine::store) {
+        copy_past_cache(target, incoming);
+    } else {
+        // Short steps, so that the processor overlaps one's stores with the next one's loads.
+        alignas(cache_line) std::array<std::byte, 512> result;
+        const std::byte* own = addresses.at(task.source, offset);
+        const std::byte* left = task.combine == Combine::incoming_left ? incoming.data() : own;
+        const std::byte* right = task.combine == Combine::incoming_left ? own : incoming.data();
+        const std::uint64_t step = whole_elements(result.size());
+        for (std::uint64_t at = 0; at < incoming.size(); at += step) {
+            const std::uint64_t bytes = std::min(step, incoming.size() - at);
+            traits.kernel(result.data(), left + at, right + at, elements_in(bytes));
+            copy_past_cache(target + at, {result.data(), bytes});
+        }
+    }
+    order_stores_past_cache();
 }
 
 std::size_t Plan::index_of(PeerId peer) const {

@@ -67,7 +67,9 @@ struct Plan : std::enable_shared_from_this<Plan> {
 
     // The most that one fragment carries: whole elements, unless one is too big for it.
     std::uint64_t fragment_bytes(const Channel& channel) const {
-        const std::uint64_t room = channel.queue_pair().max_send_bytes() - sizeof(Envelope);
+        std::uint64_t room = channel.queue_pair().max_send_bytes() - sizeof(Envelope);
+        // Later fragments then start on a cache line, if the buffer does.
+        if (room > 4 * KiB) room -= room % (2 * cache_line);
         return room < traits.element_bytes ? room : whole_elements(room);
     }
     std::uint64_t elements_in(std::uint64_t bytes) const {
@@ -88,6 +90,16 @@ struct Plan : std::enable_shared_from_this<Plan> {
                       elements_in(incoming.size()));
     }
 
+    // As apply, for a task that bypasses the cache.
+    void apply_past_cache(const Task& task, const Addresses& addresses, std::uint64_t offset,
+                          Bytes incoming) const;
+    // Storing past the cache spares reading the target first, and leaves the inputs cached. That
+    // pays if the result is too long to stay there anyway, and the chain does not touch it again.
+    bool bypasses_cache(const Task& task) const {
+        return long_result && task.successor_count == 0 && task.target.buffer == Buffer::receive &&
+               !(task.combine != Combine::store && task.source == task.target);
+    }
+
     Chain chain;
     CallTraits traits;
     std::shared_ptr<Stream> stream;
@@ -96,6 +108,7 @@ struct Plan : std::enable_shared_from_this<Plan> {
     int element_shift = -1;
     // Short enough to try as a straight line.
     bool straight = true;
+    bool long_result = false;
     // The bytes that all tasks move.
     std::uint64_t work_bytes = 0;
     std::vector<Lane*> lanes;

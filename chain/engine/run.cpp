@@ -97,7 +97,12 @@ Activity Run::advance_local(TaskId id) {
     if (task.kind == TaskKind::copy) {
         // Alone, a copy need not take turns, and memcpy does better with long runs.
         bytes = std::min(available, active_.size() == 1 ? 32 * slice_bytes : slice_bytes);
-        std::memcpy(target, source, bytes);
+        if (plan_->bypasses_cache(task)) {
+            copy_past_cache(target, {source, bytes});
+            order_stores_past_cache();
+        } else {
+            std::memcpy(target, source, bytes);
+        }
     } else if (plan_->traits.kernel != nullptr) {
         bytes = plan_->whole_elements(std::min(available, slice_bytes));
         plan_->traits.kernel(target, source, operand, plan_->elements_in(bytes));

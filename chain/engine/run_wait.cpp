@@ -86,7 +86,11 @@ std::uint64_t Run::applicable(const Task& task, const TaskState& state,
 
 void Run::apply(TaskId id, Bytes incoming) {
     const Task& task = task_of(id);
-    plan_->apply(task, addresses_, states_[id].done, incoming);
+    if (plan_->bypasses_cache(task)) {
+        plan_->apply_past_cache(task, addresses_, states_[id].done, incoming);
+    } else {
+        plan_->apply(task, addresses_, states_[id].done, incoming);
+    }
     if (task.combine == Combine::store) workspace_.counters.copied_bytes += incoming.size();
     set_done(id, states_[id].done + incoming.size());
 }

@@ -19,8 +19,10 @@ public:
           position_(position) {}
 
     bool run() {
-        for (const Task& task : plan_.chain.tasks) {
-            if (!perform(task)) {
+        const Position start = std::exchange(position_, {});
+        std::uint64_t received = start.bytes;
+        for (const Task& task : std::span(plan_.chain.tasks).subspan(start.task)) {
+            if (!perform(task, std::exchange(received, 0))) {
                 position_.task = static_cast<TaskId>(&task - plan_.chain.tasks.data());
                 return false;
             }
@@ -29,8 +31,9 @@ public:
     }
 
 private:
-    bool perform(const Task& task) {
-        if (task.kind == TaskKind::wait) return task.bytes > 0 ? receive(task) : await_signal(task);
+    bool perform(const Task& task, std::uint64_t received) {
+        if (task.kind == TaskKind::wait)
+            return task.bytes > 0 ? receive(task, received) : await_signal(task);
         if (task.kind == TaskKind::send) return send(task);
         if (task.kind == TaskKind::signal) return signal(task);
         if (task.kind == TaskKind::copy) {
@@ -46,6 +49,11 @@ private:
         position_.bytes = bytes;
         position_.begun = begun;
         return false;
+    }
+
+    bool stop_waiting(const Channel& channel, std::uint64_t bytes) {
+        position_.resumable = channel.is_open();
+        return stop_after(bytes, bytes > 0);
     }
 
     // False once the budget is spent.
@@ -132,7 +140,7 @@ private:
         const std::uint32_t expected = CompactSignal::encode(stream_.alias, sequence_, task.step);
         Arrival arrival;
         while (!channel.peek(arrival)) {
-            if (!spin(channel)) return false;
+            if (!spin(channel)) return stop_waiting(channel, 0);
         }
         if (arrival.immediate != expected || task.step >= CompactSignal::steps) return false;
         pop(*lane.link, channel);
@@ -140,16 +148,16 @@ private:
         return true;
     }
 
-    bool receive(const Task& task) {
+    bool receive(const Task& task, std::uint64_t offset) {
         Lane& lane = plan_.lane_of(task);
         Channel& channel = lane.link->channel(Role::regular);
         if (task.bytes > channel.eager_bytes()) return false;
-        for (std::uint64_t offset = 0; offset < task.bytes;) {
+        while (offset < task.bytes) {
             const Envelope expected =
                 plan_.envelope_for(task, sequence_, MessageKind::eager, offset);
             Arrival arrival;
             while (!channel.peek(arrival)) {
-                if (!spin(channel)) return stop_after(offset, offset > 0);
+                if (!spin(channel)) return stop_waiting(channel, offset);
             }
             const std::uint64_t bytes = arrival.payload.size();
             if (bytes == 0 || bytes > task.bytes - offset || plan_.whole_elements(bytes) != bytes ||

@@ -16,6 +16,8 @@ struct Position {
     std::uint64_t bytes = 0;
     // A send has been charged to the run-ahead, or a signal posted.
     bool begun = false;
+    // Nothing was amiss but that a wait's message had not come, so the line can be run again.
+    bool resumable = false;
 };
 
 // The stream must have no unfinished call and nothing set aside. The caller advances its sequence.
