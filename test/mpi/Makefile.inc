@@ -6,12 +6,14 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_collectives.cpp \
     test/mpi/cases_datatypes.cpp \
     test/mpi/cases_diagnosis.cpp \
+    test/mpi/cases_isolation.cpp \
     test/mpi/cases_memory.cpp \
     test/mpi/cases_operations.cpp \
     test/mpi/cases_pressure.cpp \
     test/mpi/cases_progress.cpp \
     test/mpi/cases_reproducible.cpp \
     test/mpi/cases_requests.cpp \
+    test/mpi/cases_soak.cpp \
     test/mpi/group.cpp test/mpi/group.hpp \
     test/mpi/harness.cpp test/mpi/harness.hpp \
     test/mpi/process.cpp test/mpi/process.hpp \

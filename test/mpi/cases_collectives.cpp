@@ -154,28 +154,5 @@ const Case intercommunicator("intercommunicator", [] {
     for (MPI_Comm* comm : {&merged, &inter, &local}) MPI_Comm_free(comm);
 });
 
-// Calls of any shape in a seeded order, over three communicators.
-const Case mixture("mixture", 1000, [](int calls) {
-    const std::array groups{Group(Neighbourhood::directed), Group(Neighbourhood::torus),
-                            Group(Neighbourhood::star)};
-    std::uint64_t state = 0;
-    const auto below = [&state](std::size_t limit) {
-        state = mix(state, 1);
-        return state % limit;
-    };
-    for (int call = 0; call < calls; ++call) {
-        const Shape shape{
-            .collective = nth_collective(below(collective_count)),
-            .form = all_forms[below(form_count)],
-            .words = static_cast<int>(words_in_any_layout * below(std::size_t{1} << below(13))),
-            .root = static_cast<int>(below(world_size())),
-            .in_place = below(2) == 0,
-            .fold = below(4) == 0 ? Fold::ordered : Fold::sum,
-            .layout = below(2) == 0 ? 0 : below(layouts.size())};
-        pause_sometimes(50);
-        try_shape(groups[below(groups.size())], shape);
-    }
-});
-
 }  // namespace
 }  // namespace qpchain::mpi_test

@@ -1,4 +1,4 @@
-// mpi_cases [--threads=LEVEL] [--deny-attach] CASE[=AMOUNT]...
+// mpi_cases [--threads=LEVEL] [--deny-attach] [--seed=N] CASE[=AMOUNT]...
 //
 // Runs the named cases in order. Rank 0 prints `ok CASE` or `not ok CASE` after each, and at the
 // end the calls it made, for the runner to hold against qpchain's report.
@@ -35,6 +35,7 @@ std::map<std::string, Registered>& registry() {
     return cases;
 }
 
+std::uint64_t job_seed = 1;
 int own_rank = 0;
 int job_size = 0;
 std::string running_case;
@@ -66,7 +67,7 @@ int sum_over_ranks(int value) {
 std::string event_path(const std::string& name) {
     const char* folder = std::getenv("QPCHAIN_TEST_EVENTS");
     require(folder != nullptr, "QPCHAIN_TEST_EVENTS to name an empty folder");
-    return cat(folder, '/', running_case, '.', name);
+    return cat(folder, '/', split(running_case, '=')[0], '.', name);
 }
 
 bool run_case(const std::string& argument) {
@@ -98,6 +99,10 @@ int run_job(const std::vector<std::string>& arguments) {
             wanted = thread_levels.at(argument);
         } else if (argument == "--deny-attach") {
             deny_cross_memory_attach();
+        } else if (argument.starts_with("--seed=")) {
+            const auto number = parse_number(split(argument, '=')[1]);
+            require(number.has_value(), "a number for the seed");
+            job_seed = number.value_or(0);
         } else {
             cases.push_back(argument);
         }
@@ -143,6 +148,14 @@ void require(bool condition, const std::string& what) {
     std::exit(EXIT_FAILURE);
 }
 
+void note(const std::string& what) {
+    if (own_rank == 0) std::printf("note: %s\n", what.c_str());
+}
+
+std::uint64_t seed() {
+    return job_seed;
+}
+
 int world_rank() {
     return own_rank;
 }
@@ -160,9 +173,12 @@ void raise_event(const std::string& name) {
     require(static_cast<bool>(file), "to create " + event_path(name));
 }
 
+bool has_happened(const std::string& name) {
+    return access(event_path(name).c_str(), F_OK) == 0;
+}
+
 void await_event(const std::string& name) {
-    const std::string path = event_path(name);
-    expect(eventually([&] { return access(path.c_str(), F_OK) == 0; }), "gave up on " + name);
+    expect(eventually([&] { return has_happened(name); }), "gave up on " + name);
 }
 
 bool eventually(const std::function<bool()>& condition) {
@@ -193,6 +209,10 @@ double now() {
 }
 
 MemoryWatch::MemoryWatch() : before_(resident_bytes()) {}
+
+std::string MemoryWatch::describe() const {
+    return cat("resident memory went from ", before_ / KiB, " to ", resident_bytes() / KiB, " KiB");
+}
 
 void MemoryWatch::expect_growth_under(std::uint64_t bytes, const std::string& what) const {
     const std::uint64_t after = resident_bytes();

@@ -24,6 +24,11 @@ struct Case {
 void fail(const std::string& what);
 void expect(bool condition, const std::string& what);
 
+// Rank 0 prints a remark, which the runner shows with --verbose.
+void note(const std::string& what);
+
+// From --seed=N.
+std::uint64_t seed();
 int world_rank();
 int world_size();
 
@@ -35,6 +40,7 @@ void meet();
 
 // Events are files, so a rank can raise or await one without entering MPI. Each case has its own.
 void raise_event(const std::string& name);
+bool has_happened(const std::string& name);
 void await_event(const std::string& name);
 
 // Polls without entering MPI. False if the condition is still unmet after far longer than it needs.
@@ -50,6 +56,7 @@ double now();
 class MemoryWatch {
 public:
     MemoryWatch();
+    std::string describe() const;
     void expect_growth_under(std::uint64_t bytes, const std::string& what) const;
 
 private:

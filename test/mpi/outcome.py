@@ -31,6 +31,7 @@ class Outcome:
         self.unexplained = text.splitlines()
         # A harmless race in Open MPI's launcher.
         self.take("plm:rsh: Warning: setpgid")
+        self.take("^note: ")
         self.report = [fields_of(line) for line in self.take(REPORT_LINE)]
 
     def take(self, pattern):

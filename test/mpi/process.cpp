@@ -12,6 +12,7 @@
 #include <array>
 #include <cerrno>
 #include <cstddef>
+#include <map>
 
 #include "support/file_descriptor.hpp"
 #include "test/mpi/harness.hpp"
@@ -53,6 +54,26 @@ bool is_shared_resource(std::string_view path) {
            path.find("/dev/infiniband/") != std::string_view::npos;
 }
 
+// From the link in /proc to the file's name.
+std::map<std::string, std::string> shared_descriptors() {
+    std::map<std::string, std::string> found;
+    for (const std::string& link : paths_like("/proc/self/fd/*")) {
+        std::array<char, 256> target{};
+        if (readlink(link.c_str(), target.data(), target.size() - 1) < 0) continue;
+        if (is_shared_resource(target.data())) found[link] = target.data();
+    }
+    return found;
+}
+
+std::vector<std::string> shared_mappings() {
+    std::vector<std::string> found;
+    const std::string maps = contents_of("/proc/self/maps");
+    for (const std::string_view line : split(maps, '\n')) {
+        if (is_shared_resource(line)) found.emplace_back(line);
+    }
+    return found;
+}
+
 }  // namespace
 
 std::uint64_t resident_bytes() {
@@ -67,16 +88,26 @@ std::vector<std::string> leftovers() {
         if (task == cat("/proc/self/task/", getpid())) continue;
         found.push_back(cat("the thread ", trim(contents_of(task + "/comm"))));
     }
-    for (const std::string& link : paths_like("/proc/self/fd/*")) {
-        std::array<char, 256> target{};
-        if (readlink(link.c_str(), target.data(), target.size() - 1) < 0) continue;
-        if (is_shared_resource(target.data())) found.push_back(cat("the file ", target.data()));
-    }
-    const std::string maps = contents_of("/proc/self/maps");
-    for (const std::string_view line : split(maps, '\n')) {
-        if (is_shared_resource(line)) found.push_back(cat("the mapping ", line));
-    }
+    for (const auto& [link, name] : shared_descriptors()) found.push_back("the file " + name);
+    for (const std::string& line : shared_mappings()) found.push_back("the mapping " + line);
     return found;
+}
+
+std::vector<struct stat> open_shared_files() {
+    std::vector<struct stat> files;
+    for (const auto& [link, name] : shared_descriptors()) {
+        require(stat(link.c_str(), &files.emplace_back()) == 0, "to inspect " + name);
+    }
+    return files;
+}
+
+std::vector<std::string> mapped_shared_inodes() {
+    constexpr std::size_t inode_field = 4;
+    std::vector<std::string> inodes;
+    for (const std::string& line : shared_mappings()) {
+        inodes.emplace_back(split(line, ' ').at(inode_field));
+    }
+    return inodes;
 }
 
 long progress_thread_wakeups() {

@@ -1,6 +1,8 @@
 // What the kernel knows about this process, and what it lets it do.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -11,6 +13,10 @@ std::uint64_t resident_bytes();
 
 // Every thread but the first, and every open or mapped shared-memory file and verbs device.
 std::vector<std::string> leftovers();
+
+// Those among the same files that are open, and the inode numbers of those that are mapped.
+std::vector<struct stat> open_shared_files();
+std::vector<std::string> mapped_shared_inodes();
 
 // How often qpchain's progress thread has been given a core, or -1 if there is no such thread.
 long progress_thread_wakeups();
