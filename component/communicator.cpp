@@ -80,6 +80,9 @@ Communicator::~Communicator() {
     for (const auto& other : others_) {
         if (other.second.stream) streams.close(*other.second.stream);
     }
+    // Streams give their memory back to the engine, so they must go under the guard.
+    blocking_ = {};
+    others_.clear();
     job_.forget(std::move(roster_));
 }
 
@@ -169,9 +172,9 @@ std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
 Outcome Communicator::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
     const std::uint32_t stream_number = blocking_stream_of(arguments);
     if (stream_number != blocking_stream) {
-        if (PlanCache::Entry* entry = cached_stream(stream_number).plans.find(arguments)) {
-            count_hit(*entry);
-            return job_.engine().run(guard, *entry->prepared.plan, plain_operands(arguments));
+        if (const Prepared* cached = cached_stream(stream_number).plans.find(arguments)) {
+            count_hit(*cached);
+            return job_.engine().run(guard, *cached->plan, plain_operands(arguments));
         }
     }
     Binding& binding = workbench().binding;
@@ -191,10 +194,9 @@ void Communicator::start(const qpchain_arguments& arguments, Binding& binding,
     const std::uint32_t stream_number = nonblocking_stream_of(arguments);
     {
         Engine::Guard guard(job_.engine());
-        if (PlanCache::Entry* entry = cached_stream(stream_number).plans.find(arguments)) {
-            count_hit(*entry);
-            return job_.engine().start(guard, *entry->prepared.plan, plain_operands(arguments),
-                                       completion);
+        if (const Prepared* cached = cached_stream(stream_number).plans.find(arguments)) {
+            count_hit(*cached);
+            return job_.engine().start(guard, *cached->plan, plain_operands(arguments), completion);
         }
         if (const std::shared_ptr<Plan> plan =
                 plan_for(guard, arguments, Form::nonblocking, stream_number, binding)) {

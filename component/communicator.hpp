@@ -21,13 +21,13 @@ public:
     void set_reproducible(bool reproducible);
 
     // These three throw Error if the arguments contradict each other.
-    Outcome run(const qpchain_arguments& arguments) {
+    [[gnu::always_inline]] Outcome run(const qpchain_arguments& arguments) {
         Engine::Guard guard(job_.engine());
-        PlanCache::Entry* entry = blocking_.plans.find(arguments);
-        if (entry == nullptr) [[unlikely]]
+        const Prepared* cached = blocking_.plans.find(arguments);
+        if (cached == nullptr) [[unlikely]]
             return bind_and_run(guard, arguments);
-        count_hit(*entry);
-        return job_.engine().run(guard, *entry->prepared.plan, plain_operands(arguments));
+        count_hit(*cached);
+        return job_.engine().run(guard, *cached->plan, plain_operands(arguments));
     }
     // `binding` must be clear, and stay until the completion.
     void start(const qpchain_arguments& arguments, Binding& binding, Completion& completion);
@@ -59,9 +59,9 @@ private:
         return {static_cast<const std::byte*>(arguments.send.address),
                 displaced(arguments.receive.address, 0), nullptr};
     }
-    void count_hit(const PlanCache::Entry& entry) {
+    void count_hit(const Prepared& prepared) {
         ++job_.tally().cache_hits;
-        entry.prepared.count_call(job_.tally());
+        prepared.count_call(job_.tally());
     }
 
     Outcome bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments);

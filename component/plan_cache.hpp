@@ -99,11 +99,8 @@ public:
         Shape shape;
     };
 
-    Entry* find(const qpchain_arguments& arguments) {
-        return find_if([&arguments, key = PlainKey(arguments)](const Entry& entry) {
-            return entry.key == key && entry.send_arrays.equals(arguments.send.blocks) &&
-                   entry.receive_arrays.equals(arguments.receive.blocks);
-        });
+    [[gnu::always_inline]] const Prepared* find(const qpchain_arguments& arguments) {
+        return latest_key_ == PlainKey(arguments) ? &latest_ : search(arguments);
     }
     Entry* find(const Shape& shape) {
         return find_if([&shape](const Entry& entry) { return entry.shape == shape; });
@@ -120,6 +117,7 @@ public:
     }
 
     void forget_keys() {
+        latest_key_ = {};
         for (Entry& entry : entries_) entry.key = {};
     }
 
@@ -129,6 +127,21 @@ private:
 
     static std::size_t tasks_of(const Entry& entry) {
         return entry.prepared.plan ? entry.prepared.plan->chain.tasks.size() : 0;
+    }
+
+    [[gnu::noinline]] const Prepared* search(const qpchain_arguments& arguments) {
+        const Entry* found = find_if([&arguments, key = PlainKey(arguments)](const Entry& entry) {
+            return entry.key == key && entry.send_arrays.equals(arguments.send.blocks) &&
+                   entry.receive_arrays.equals(arguments.receive.blocks);
+        });
+        if (found == nullptr) return nullptr;
+        // Only for a repeat, so that calls which take turns do not pay for the copy.
+        if (std::exchange(last_found_, found) == found && arguments.send.blocks == nullptr &&
+            arguments.receive.blocks == nullptr) {
+            latest_key_ = found->key;
+            latest_ = found->prepared;
+        }
+        return &found->prepared;
     }
 
     template <class Matches>
@@ -141,6 +154,10 @@ private:
         return nullptr;
     }
 
+    // A copy of one entry, two loads nearer than the list.
+    PlainKey latest_key_;
+    Prepared latest_;
+    const Entry* last_found_ = nullptr;  // only compared
     // The most recently used first.
     std::list<Entry> entries_;
     std::size_t tasks_ = 0;

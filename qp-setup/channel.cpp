@@ -23,6 +23,7 @@ void Channel::open() {
     Transport* transport = fabric_->transport();
     eager_bytes_ = transport->capabilities().eager_bytes;
     transport_to_poll_ = transport->capabilities().needs_polling ? transport : nullptr;
+    slots_ = queue_pair_->slot_rings();
     get_preposted_recv_ = role_->get_preposted_recv;
     if (get_preposted_recv_ == nullptr) {
         get_preposted_recv_ = [](Channel& channel, Arrival& arrival) {
@@ -37,6 +38,7 @@ void Channel::close() {
     told_ = allowed_;
     window_ = eager_bytes_ = 0;
     transport_to_poll_ = nullptr;
+    slots_ = nullptr;
     queue_pair_.reset();
     receives_.reset();
     if (role_ != nullptr && role_->dealloc_resource != nullptr) role_->dealloc_resource(*this);

@@ -10,6 +10,7 @@
 #include "qp-setup/fabric.hpp"
 #include "qp-setup/wire.hpp"
 #include "support/fifo.hpp"
+#include "transport/slot_rings.hpp"
 
 namespace qpchain {
 
@@ -101,14 +102,41 @@ public:
     bool peek(Arrival& arrival) { return get_preposted_recv_(*this, arrival); }
     void pop() {
         queue_pair_->pop();
-        ++consumed_;
-        const std::uint32_t reposted = receives_->release_one();
-        allowed_ += shares_receives_ ? 1 : reposted;
+        release_receive();
+    }
+
+    // Null unless the channel is open and made of slots. Then send_slot, once the slot is filled,
+    // signal_slot and pop_slot stand for try_send, try_signal and pop. Sending needs has_credit().
+    SlotRings* slots() const { return slots_; }
+    // Stages a payload that is too long for its slot, if it is one eager message.
+    bool stage(Bytes payload, std::size_t header_bytes, std::uint32_t& buffer) {
+        return payload.size() <= eager_bytes_ &&
+               header_bytes + payload.size() <= queue_pair_->max_send_bytes() &&
+               queue_pair_->stage(payload, buffer);
+    }
+    void send_slot(std::size_t header_bytes, std::size_t payload_bytes, std::uint32_t buffer) {
+        slots_->out.publish(header_bytes + payload_bytes, allowed_, buffer);
+        told_ = allowed_;
+        count(payload_bytes);
+    }
+    // Unlike an empty receive, a slot has room for credits beside the signal.
+    void signal_slot(std::uint32_t immediate) {
+        std::memcpy(slots_->out.contents(), &allowed_, sizeof allowed_);
+        slots_->out.publish(sizeof allowed_, immediate);
+        told_ = allowed_;
+        count(0);
+    }
+    void pop_slot() {
+        slots_->in.advance();
+        release_receive();
     }
 
     // Ignores a count that is stale, or that promises more receives than there are.
     void accept_credits(std::uint32_t limit) {
         if (limit - limit_ <= window_ - credits()) limit_ = limit;
+    }
+    void accept_credits_beside_signal(Bytes payload) {
+        if (const auto limit = take<std::uint32_t>(payload)) accept_credits(*limit);
     }
     bool owes_credits() const {
         const std::uint32_t untold = allowed_ - told_;
@@ -134,6 +162,11 @@ private:
         count(send.payload.size());
         return true;
     }
+    void release_receive() {
+        ++consumed_;
+        const std::uint32_t reposted = receives_->release_one();
+        allowed_ += shares_receives_ ? 1 : reposted;
+    }
     void count(std::uint64_t bytes) {
         ++sent_;
         ++traffic_.messages;
@@ -143,6 +176,7 @@ private:
     std::shared_ptr<Receives> receives_;
     std::unique_ptr<QueuePair> queue_pair_;
     bool (*get_preposted_recv_)(Channel&, Arrival&) = nothing_arrives;
+    SlotRings* slots_ = nullptr;
     std::uint32_t sent_ = origin;
     std::uint32_t limit_ = origin;
     std::uint32_t consumed_ = origin;

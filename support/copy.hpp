@@ -9,7 +9,7 @@
 namespace qpchain {
 
 // memcpy without the call when the bytes are few, as headers and latency-bound payloads are.
-inline void copy_short(std::byte* target, Bytes source) {
+[[gnu::always_inline]] inline void copy_short(std::byte* target, Bytes source) {
     const std::byte* from = source.data();
     const std::size_t bytes = source.size();
     // The two moves overlap in the middle to cover any length from one unit to two.

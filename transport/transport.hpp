@@ -105,6 +105,8 @@ public:
     virtual bool take_limit_event() { return false; }
 };
 
+struct SlotRings;
+
 class QueuePair {
 public:
     virtual ~QueuePair() = default;
@@ -134,6 +136,17 @@ public:
         return false;
     }
     virtual bool write_peer(Bytes /*source*/, std::uint64_t /*address*/) { return false; }
+
+    // Null unless the queue pair is made of slots. Publishing a message that lies in its slot is
+    // then the same as post_send, and advancing past one the same as pop.
+    virtual SlotRings* slot_rings() { return nullptr; }
+    // With slots: copies the next message's payload to a buffer for its stamp to name, if one is
+    // free.
+    virtual bool stage(Bytes /*payload*/, std::uint32_t& /*buffer*/) { return false; }
+    // With slots: the oldest arrival's payload, or null if its stamp is wrong. pop must follow.
+    virtual const std::byte* find_staged(std::uint32_t /*buffer*/, std::size_t /*bytes*/) {
+        return nullptr;
+    }
 
     // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.
     std::uint32_t max_send_bytes() const { return max_send_bytes_; }

@@ -19,6 +19,7 @@ libengine_la_SOURCES = \
     chain/engine/run_wait.cpp \
     chain/engine/run_zero_copy.cpp \
     chain/engine/straight_line.cpp \
+    chain/engine/slot_line.hpp \
     chain/engine/straight_line.hpp \
     chain/engine/stream.cpp \
     chain/engine/stream.hpp \

@@ -62,7 +62,7 @@ public:
 
     // These two take over the guard under which the plan was found, and release it. They may
     // throw std::bad_alloc, and then no completion follows.
-    Outcome run(Guard& guard, Plan& plan, const Operands& operands) {
+    [[gnu::always_inline]] Outcome run(Guard& guard, Plan& plan, const Operands& operands) {
         Position position;
         if (!executor_.try_straight(plan, operands, spins_, position))
             return run_in_full(guard, plan, operands, position);
@@ -81,7 +81,7 @@ public:
 
 private:
     // A loop of fast calls must not starve point-to-point traffic or other chains.
-    static constexpr std::uint32_t straight_calls_per_host_progress = 256;
+    static constexpr std::uint32_t straight_calls_per_host_progress = 1024;
 
     Outcome run_in_full(Guard& guard, Plan& plan, const Operands& operands, Position position);
     void give_host_a_turn();

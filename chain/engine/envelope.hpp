@@ -84,14 +84,6 @@ struct Grant {
 };
 static_assert(sizeof(Envelope) + sizeof(Grant) + max_remote_key_bytes + 8 <= control_message_bytes);
 
-// Lets the peer name this stream in an immediate.
-struct Sync {
-    std::uint32_t alias = no_alias;
-    std::uint32_t oldest = 0;  // no earlier call is unfinished
-
-    static constexpr std::uint32_t no_alias = 0xffff;
-};
-
 // A barrier's signal in 32 bits: the receiver's alias for the stream, the low bits of the sequence
 // and the step. The receiver restores the sequence from its oldest unfinished call.
 struct CompactSignal {
@@ -106,6 +98,19 @@ struct CompactSignal {
     static constexpr std::uint32_t step(std::uint32_t signal) { return signal % steps; }
     static constexpr std::uint32_t sequence(std::uint32_t signal, std::uint32_t oldest) {
         return oldest + (signal / steps - oldest) % window;
+    }
+};
+
+// Lets the peer name this stream in an immediate.
+struct Sync {
+    std::uint32_t alias = no_alias;
+    std::uint32_t oldest = 0;  // no earlier call is unfinished
+
+    static constexpr std::uint32_t no_alias = 0xffff;
+
+    bool allows_compact(std::uint32_t sequence, std::uint32_t step) const {
+        return alias != no_alias && sequence - oldest < CompactSignal::window &&
+               step < CompactSignal::steps;
     }
 };
 

@@ -83,7 +83,12 @@ Completion* Executor::resume(std::uint32_t spins) {
     ++parked_.resumptions;
     try {
         const Addresses addresses(parked_.operands, straight_scratch_.data());
-        if (!run_straight(workspace_, plan, addresses, spins, parked_.position)) return nullptr;
+        Position& position = parked_.position;
+        if (position.begun
+                ? !run_straight(workspace_, plan, addresses, spins, position)
+                : !SlotLine(workspace_, plan, addresses, spins).run(position.task, position)) {
+            return nullptr;
+        }
     } catch (const std::bad_alloc&) {
         // With its links gone, the call fails as soon as it is unparked.
         collapse();

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "chain/engine/run.hpp"
+#include "chain/engine/slot_line.hpp"
 
 namespace qpchain {
 
@@ -14,8 +15,8 @@ public:
     Workspace& workspace() { return workspace_; }
 
     // Tries the fast path. Unless it returns true, start() must follow.
-    bool try_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
-                      Position& position) {
+    [[gnu::always_inline]] bool try_straight(const Plan& plan, const Operands& operands,
+                                             std::uint32_t spins, Position& position) {
         if (parked_.plan) [[unlikely]]
             unpark();
         Stream& stream = *plan.stream;
@@ -23,9 +24,8 @@ public:
         if (!plan.straight || !stream.runs.empty() || !stream.early.empty() || stream.has_failed)
             return false;
         straight_scratch_.reserve(plan.chain.scratch_bytes);
-        if (!run_straight(workspace_, plan, Addresses(operands, straight_scratch_.data()), spins,
-                          position))
-            return false;
+        const Addresses addresses(operands, straight_scratch_.data());
+        if (!SlotLine(workspace_, plan, addresses, spins).run(0, position)) return false;
         ++stream.next_sequence;
         return true;
     }

@@ -15,6 +15,23 @@ constexpr std::uint64_t largest_straight_element = 64;
 // A result this long has left the private caches by the time the caller reads it.
 constexpr std::uint64_t shortest_uncached_result = 4 * MiB;
 
+ResolvedTask resolve(const Plan& plan, const Task& task) {
+    using Action = ResolvedTask::Action;
+    if (task.kind == TaskKind::copy || task.kind == TaskKind::reduce)
+        return {Action::local, nullptr, nullptr, {}, task};
+    const bool waits = task.kind == TaskKind::wait;
+    Lane& lane = plan.lane_of(task);
+    if (task.bytes == 0) {
+        return {waits ? Action::await_signal : Action::signal,
+                &lane,
+                &lane.link->channel(Role::barrier),
+                {},
+                task};
+    }
+    return {waits ? Action::receive : Action::send, &lane, &lane.link->channel(Role::regular),
+            plan.envelope_for(task, 0, MessageKind::eager, 0), task};
+}
+
 }  // namespace
 
 Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Network& network)
@@ -47,6 +64,10 @@ Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Netw
         lanes.push_back(&lane);
     }
     std::sort(peer_indices.begin(), peer_indices.end());
+    if (straight) {
+        resolved.reserve(chain.tasks.size());
+        for (const Task& task : chain.tasks) resolved.push_back(resolve(*this, task));
+    }
     if (stream->form == Form::persistent) pinned.resize(chain.tasks.size());
 }
 

@@ -46,6 +46,18 @@ private:
     std::array<std::byte*, buffer_count> bases_{};
 };
 
+// A task with all that the slot line would otherwise look up or work out on every call.
+struct ResolvedTask {
+    enum class Action : std::uint8_t { send, receive, signal, await_signal, local };
+
+    Action action = Action::local;
+    Lane* lane = nullptr;
+    Channel* channel = nullptr;
+    // Of the message's first fragment, less the sequence and the sync.
+    Envelope envelope;
+    Task task;
+};
+
 struct Plan : std::enable_shared_from_this<Plan> {
     Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Network& network);
 
@@ -54,7 +66,7 @@ struct Plan : std::enable_shared_from_this<Plan> {
     std::size_t index_of(PeerId peer) const;
 
     Envelope envelope_for(const Task& task, std::uint32_t sequence, MessageKind kind,
-                          std::uint64_t offset) const {
+                          std::uint64_t offset, std::uint32_t consumed = 0) const {
         return {.stream = stream->key,
                 .signature = signature,
                 .sequence = sequence,
@@ -62,7 +74,8 @@ struct Plan : std::enable_shared_from_this<Plan> {
                 .kind = static_cast<std::uint32_t>(kind),
                 .root = static_cast<std::uint32_t>(traits.root),
                 .length = static_cast<std::uint32_t>(task.bytes),
-                .offset = static_cast<std::uint32_t>(offset)};
+                .offset = static_cast<std::uint32_t>(offset),
+                .consumed = consumed};
     }
 
     // The most that one fragment carries: whole elements, unless one is too big for it.
@@ -90,6 +103,14 @@ struct Plan : std::enable_shared_from_this<Plan> {
                       elements_in(incoming.size()));
     }
 
+    // A whole copy, or a whole reduction with the kernel.
+    void perform_locally(const Task& task, const Addresses& addresses) const {
+        if (task.kind == TaskKind::copy)
+            return copy_short(addresses.at(task.target), {addresses.at(task.source), task.bytes});
+        traits.kernel(addresses.at(task.target), addresses.at(task.source),
+                      addresses.at(task.operand), elements_in(task.bytes));
+    }
+
     // As apply, for a task that bypasses the cache.
     void apply_past_cache(const Task& task, const Addresses& addresses, std::uint64_t offset,
                           Bytes incoming) const;
@@ -112,6 +133,8 @@ struct Plan : std::enable_shared_from_this<Plan> {
     // The bytes that all tasks move.
     std::uint64_t work_bytes = 0;
     std::vector<Lane*> lanes;
+    // By task, if the plan is straight.
+    std::vector<ResolvedTask> resolved;
     std::vector<std::pair<PeerId, std::uint32_t>> peer_indices;
     // By task, for a persistent call: its buffers stay registered from one start to the next.
     std::vector<Region> pinned;

@@ -8,8 +8,7 @@ namespace qpchain {
 bool Run::post(const Task& task, Channel& channel, MessageKind kind, std::uint64_t offset,
                Bytes payload) {
     Lane& lane = plan_->lane_of(task);
-    Envelope envelope = plan_->envelope_for(task, sequence_, kind, offset);
-    envelope.consumed = lane.consumed;
+    const Envelope envelope = plan_->envelope_for(task, sequence_, kind, offset, lane.consumed);
     Send message{
         .header = bytes_of(envelope),
         .payload = payload,

@@ -36,12 +36,7 @@ private:
             return task.bytes > 0 ? receive(task, received) : await_signal(task);
         if (task.kind == TaskKind::send) return send(task);
         if (task.kind == TaskKind::signal) return signal(task);
-        if (task.kind == TaskKind::copy) {
-            copy_short(addresses_.at(task.target), {addresses_.at(task.source), task.bytes});
-        } else {
-            plan_.traits.kernel(addresses_.at(task.target), addresses_.at(task.source),
-                                addresses_.at(task.operand), plan_.elements_in(task.bytes));
-        }
+        plan_.perform_locally(task, addresses_);
         return true;
     }
 
@@ -100,8 +95,8 @@ private:
 
         const std::uint64_t fragment = plan_.fragment_bytes(channel);
         for (std::uint64_t offset = 0; offset < task.bytes; offset += fragment) {
-            Envelope envelope = plan_.envelope_for(task, sequence_, MessageKind::eager, offset);
-            envelope.consumed = lane.consumed;
+            const Envelope envelope =
+                plan_.envelope_for(task, sequence_, MessageKind::eager, offset, lane.consumed);
             Send message{.header = bytes_of(envelope),
                          .payload = {addresses_.at(task.source, offset),
                                      std::min(fragment, task.bytes - offset)},
@@ -131,18 +126,14 @@ private:
 
     bool await_signal(const Task& task) {
         Lane& lane = plan_.lane_of(task);
-        // Without a current alias, the peer sends its signal in an envelope.
-        if (lane.ours_told.alias == Sync::no_alias ||
-            sequence_ - lane.ours_told.oldest >= CompactSignal::window) {
-            return false;
-        }
+        if (!lane.expects_compact(sequence_, task.step)) return false;
         Channel& channel = lane.link->channel(Role::barrier);
         const std::uint32_t expected = CompactSignal::encode(stream_.alias, sequence_, task.step);
         Arrival arrival;
         while (!channel.peek(arrival)) {
             if (!spin(channel)) return stop_waiting(channel, 0);
         }
-        if (arrival.immediate != expected || task.step >= CompactSignal::steps) return false;
+        if (arrival.immediate != expected) return false;
         pop(*lane.link, channel);
         workspace_.streams.note_signal(stream_, lane);
         return true;

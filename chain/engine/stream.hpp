@@ -26,8 +26,12 @@ struct Lane {
         if (count - acknowledged <= sent - acknowledged) acknowledged = count;
     }
     bool can_compact(std::uint32_t sequence, std::uint32_t step) const {
-        return theirs.alias != Sync::no_alias && sequence - theirs.oldest < CompactSignal::window &&
-               step < CompactSignal::steps;
+        return theirs.allows_compact(sequence, step);
+    }
+
+    // Without a current alias, the peer sends its signal in an envelope.
+    bool expects_compact(std::uint32_t sequence, std::uint32_t step) const {
+        return ours_told.allows_compact(sequence, step);
     }
 
     Link* link = nullptr;

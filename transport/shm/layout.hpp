@@ -8,10 +8,10 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 
+#include "transport/slot_rings.hpp"
 #include "transport/transport.hpp"
 
 namespace qpchain::shm {
@@ -19,19 +19,8 @@ namespace qpchain::shm {
 // Processors fetch lines in pairs, so data with different writers stays this far apart.
 inline constexpr std::size_t line_pair = 2 * cache_line;
 
-using SharedWord = std::atomic<std::uint64_t>;
-static_assert(SharedWord::is_always_lock_free);
-
-// A slot's first word. One store publishes the whole message.
-struct Stamp {
-    std::uint64_t lap : 1;     // flips each time round the ring, so the last message looks empty
-    std::uint64_t buffer : 8;  // a pool buffer, first_shuttle plus a shuttle, or no_buffer
-    std::uint64_t bytes : 23;  // header and payload
-    std::uint64_t immediate : 32;
-};
-static_assert(sizeof(Stamp) == sizeof(std::uint64_t));
-
-inline constexpr std::uint32_t no_buffer = 255;
+// Stamp::buffer is a pool buffer, first_shuttle plus a shuttle, or this.
+inline constexpr std::uint32_t no_buffer = Stamp::in_slot;
 
 struct SizeClass {
     std::uint32_t bytes;

@@ -49,23 +49,10 @@ Ring::~Ring() {
     counters_.receive_memory_bytes -= bytes_;
 }
 
-void RingPair::Cursor::start(std::byte* ring, const RingShape& shape) {
-    slot = first = ring + line_pair;
-    end = ring + shape.end_of_slots();
-}
-
-inline void RingPair::Cursor::advance(std::size_t slot_bytes) {
-    slot += slot_bytes;
-    if (slot == end) {
-        slot = first;
-        lap ^= 1;
-    }
-}
-
 RingPair::RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
                    BufferPool& pool)
     : shape_(incoming.shape()), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
-    in_.start(incoming.memory().data(), shape_);
+    rings_.in.start(incoming.memory().data() + line_pair, shape_.slots, shape_.slot_bytes);
     max_send_bytes_ = shape_.message_bytes;
     can_attach_ = attributes.bulk && neighbour.attachable;
 }
@@ -91,75 +78,86 @@ void RingPair::connect(Bytes peer_address) {
     // Opened anew each time: a descriptor held for every neighbour would eat the process's limit.
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
                         theirs.bytes(), true);
-    out_.start(outgoing_.data(), shape_);
+    rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
     shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
 inline void RingPair::publish(const Send& send, std::uint32_t buffer) {
-    const Stamp stamp{out_.lap, buffer, send.header.size() + send.payload.size(), send.immediate};
-    // Release: the slot and the staged payload are complete before the stamp shows.
-    out_.stamp().store(std::bit_cast<std::uint64_t>(stamp), std::memory_order_release);
-    out_.advance(shape_.slot_bytes);
+    rings_.out.publish(send.header.size() + send.payload.size(), send.immediate, buffer);
 }
 
 bool RingPair::post_send(const Send& send) {
     if (send.header.size() + send.payload.size() > shape_.slot_capacity()) return post_staged(send);
     // The receiver polls the first line, so it is written last and in one burst.
-    copy_short(out_.contents() + send.header.size(), send.payload);
-    copy_short(out_.contents(), send.header);
+    copy_short(rings_.out.contents() + send.header.size(), send.payload);
+    copy_short(rings_.out.contents(), send.header);
     publish(send, no_buffer);
+    return true;
+}
+
+bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
+    if (!shuttles_.any_here()) {
+        const auto lent = pool_.stage(loans_, {}, payload, 0);
+        buffer = lent.value_or(no_buffer);
+        return lent.has_value();
+    }
+    const std::uint32_t shuttle = shuttles_.take();
+    buffer = first_shuttle + shuttle;
+    std::memcpy(shuttles_.memory_of(shuttle), payload.data(), payload.size());
     return true;
 }
 
 [[gnu::noinline]] bool RingPair::post_staged(const Send& send) {
     const bool header_in_slot = send.header.size() <= shape_.slot_capacity();
-    if (header_in_slot && send.share_token == 0 && shuttles_.any_here()) {
-        const std::uint32_t shuttle = shuttles_.take();
-        std::memcpy(shuttles_.memory_of(shuttle), send.payload.data(), send.payload.size());
-        copy_short(out_.contents(), send.header);
-        publish(send, first_shuttle + shuttle);
-        return true;
+    std::uint32_t buffer = no_buffer;
+    if (header_in_slot && send.share_token == 0) {
+        if (!stage(send.payload, buffer)) return false;
+    } else {
+        const auto lent = pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload,
+                                      send.share_token);
+        if (!lent) return false;
+        buffer = *lent;
     }
-    const auto buffer =
-        pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload, send.share_token);
-    if (!buffer) return false;
-    if (header_in_slot) copy_short(out_.contents(), send.header);
-    publish(send, *buffer);
+    if (header_in_slot) copy_short(rings_.out.contents(), send.header);
+    publish(send, buffer);
     return true;
 }
 
 bool RingPair::peek(Arrival& arrival, std::size_t header_bytes) {
-    // Acquire: pairs with the release in publish.
-    const auto stamp = std::bit_cast<Stamp>(in_.stamp().load(std::memory_order_acquire));
-    if (stamp.lap != in_.lap) return false;
+    Stamp stamp;
+    if (std::uint32_t spins = 0; !rings_.in.await(stamp, spins)) return false;
     if (stamp.buffer != no_buffer || stamp.bytes > shape_.slot_capacity()) {
         return peek_staged(stamp, arrival, header_bytes);
     }
-    arrival = split_arrival({in_.contents(), stamp.bytes}, header_bytes, stamp.immediate);
+    arrival = split_arrival({rings_.in.contents(), stamp.bytes}, header_bytes, stamp.immediate);
     return true;
+}
+
+const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) {
+    if (buffer < pool_buffers) {
+        if (bytes > size_classes[class_of_buffer(buffer)].bytes) return nullptr;
+        peeked_buffer_ = buffer;
+        return neighbour_.pool.data() + buffer_offset(buffer);
+    }
+    const auto shuttle = shuttles_.from_peer(buffer - first_shuttle);
+    if (!shuttle || bytes > shape_.message_bytes) return nullptr;
+    peeked_buffer_ = first_shuttle + *shuttle;
+    return shuttles_.memory_of(*shuttle);
 }
 
 [[gnu::noinline]] bool RingPair::peek_staged(Stamp stamp, Arrival& arrival,
                                              std::size_t header_bytes) {
     const std::size_t in_slot = header_bytes <= shape_.slot_capacity() ? header_bytes : 0;
     const std::size_t bytes = stamp.bytes;
-    Bytes staged;
-    if (stamp.buffer < pool_buffers) {
-        peeked_buffer_ = stamp.buffer;
-        staged = {neighbour_.pool.data() + buffer_offset(stamp.buffer),
-                  size_classes[class_of_buffer(stamp.buffer)].bytes};
-    } else if (const auto shuttle = shuttles_.from_peer(stamp.buffer - first_shuttle)) {
-        peeked_buffer_ = first_shuttle + *shuttle;
-        staged = {shuttles_.memory_of(*shuttle), shape_.message_bytes};
-    }
-    if (staged.empty() || bytes < in_slot || bytes - in_slot > staged.size()) {
+    const std::byte* staged =
+        bytes < in_slot ? nullptr : find_staged(stamp.buffer, bytes - in_slot);
+    if (staged == nullptr) {
         failure_ = "malformed slot in a shared-memory ring";
         return false;
     }
-    staged = staged.first(bytes - in_slot);
-    arrival = split_arrival(staged, header_bytes - in_slot, stamp.immediate);
-    if (in_slot > 0) arrival.header = {in_.contents(), in_slot};
+    arrival = split_arrival({staged, bytes - in_slot}, header_bytes - in_slot, stamp.immediate);
+    if (in_slot > 0) arrival.header = {rings_.in.contents(), in_slot};
     return true;
 }
 
@@ -173,7 +171,7 @@ void RingPair::pop() {
     } else if (buffer != no_buffer) {
         shuttles_.keep(buffer - first_shuttle);
     }
-    in_.advance(shape_.slot_bytes);
+    rings_.in.advance();
 }
 
 bool RingPair::read_peer(std::span<std::byte> target, std::uint64_t address) {

@@ -42,29 +42,19 @@ public:
     bool post_send(const Send& send) override;
     bool peek(Arrival& arrival, std::size_t header_bytes) override;
     void pop() override;
+    SlotRings* slot_rings() override { return &rings_; }
+    bool stage(Bytes payload, std::uint32_t& buffer) override;
+    const std::byte* find_staged(std::uint32_t buffer, std::size_t bytes) override;
     bool read_peer(std::span<std::byte> target, std::uint64_t address) override;
     bool write_peer(Bytes source, std::uint64_t address) override;
 
 private:
-    struct Cursor {
-        void start(std::byte* ring, const RingShape& shape);
-        void advance(std::size_t slot_bytes);
-        SharedWord& stamp() const { return *reinterpret_cast<SharedWord*>(slot); }
-        std::byte* contents() const { return slot + sizeof(Stamp); }
-
-        std::byte* slot = nullptr;
-        std::byte* first = nullptr;
-        std::byte* end = nullptr;
-        std::uint32_t lap = 1;
-    };
-
     bool post_staged(const Send& send);
     void publish(const Send& send, std::uint32_t buffer);
     bool peek_staged(Stamp stamp, Arrival& arrival, std::size_t header_bytes);
 
     RingShape shape_;
-    Cursor out_;
-    Cursor in_;
+    SlotRings rings_;
     std::uint32_t peeked_buffer_ = no_buffer;  // a shuttle by this end's number
     std::uint64_t finished_buffers_ = 0;
     const Ring& incoming_;

@@ -1,0 +1,81 @@
+// A queue pair as two rings of slots in memory that both ends see. The fast path moves short
+// messages through these cursors directly, since a virtual call is a good part of its budget.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "support/bytes.hpp"
+
+namespace qpchain {
+
+using SharedWord = std::atomic<std::uint64_t>;
+static_assert(SharedWord::is_always_lock_free);
+
+// A slot's first word. One store publishes the whole message.
+struct Stamp {
+    static constexpr std::uint32_t in_slot = 255;
+
+    std::uint64_t lap : 1;     // flips each time round the ring, so the last message looks empty
+    std::uint64_t buffer : 8;  // where the transport has put the payload, unless in_slot
+    std::uint64_t bytes : 23;  // header and payload
+    std::uint64_t immediate : 32;
+};
+static_assert(sizeof(Stamp) == sizeof(std::uint64_t));
+
+class SlotCursor {
+public:
+    void start(std::byte* first, std::size_t slots, std::size_t slot_bytes) {
+        slot_ = first_ = first;
+        end_ = first + slots * slot_bytes;
+        slot_bytes_ = static_cast<std::uint32_t>(slot_bytes);
+    }
+
+    std::size_t capacity() const { return slot_bytes_ - sizeof(Stamp); }
+    // Aligned to 8 bytes.
+    std::byte* contents() const { return slot_ + sizeof(Stamp); }
+
+    void publish(std::size_t bytes, std::uint32_t immediate,
+                 std::uint32_t buffer = Stamp::in_slot) {
+        // Release: the slot and any staged payload are complete before the stamp shows.
+        word().store(std::bit_cast<std::uint64_t>(Stamp{lap_, buffer, bytes, immediate}),
+                     std::memory_order_release);
+        advance();
+    }
+
+    // Looks for the next message once, and again for each of `spins` that it spends.
+    [[gnu::always_inline]] bool await(Stamp& stamp, std::uint32_t& spins) const {
+        const SharedWord& awaited = word();
+        const std::uint32_t lap = lap_;
+        for (;; --spins) {
+            // Acquire: pairs with the release in publish.
+            stamp = std::bit_cast<Stamp>(awaited.load(std::memory_order_acquire));
+            if (stamp.lap == lap) return true;
+            if (spins == 0) return false;
+        }
+    }
+    void advance() {
+        slot_ += slot_bytes_;
+        if (slot_ == end_) [[unlikely]] {
+            slot_ = first_;
+            lap_ ^= 1;
+        }
+    }
+
+private:
+    SharedWord& word() const { return *reinterpret_cast<SharedWord*>(slot_); }
+
+    std::byte* slot_ = nullptr;
+    std::byte* first_ = nullptr;
+    std::byte* end_ = nullptr;
+    std::uint32_t slot_bytes_ = sizeof(Stamp);
+    std::uint32_t lap_ = 1;
+};
+
+struct SlotRings {
+    SlotCursor out;
+    SlotCursor in;
+};
+
+}  // namespace qpchain
