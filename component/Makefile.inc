@@ -1,6 +1,7 @@
 # What the component and the `qpchain` command share. It needs nothing of Open MPI.
 noinst_LTLIBRARIES += libsettings.la
 libsettings_la_SOURCES = \
+    component/priority.hpp \
     component/settings.cpp component/settings.hpp \
     component/thread_placement.cpp component/thread_placement.hpp
 
@@ -9,8 +10,15 @@ SETTINGS_LIBS = libsettings.la libcollectives.la libchain_build.la libqp_setup.l
     libshm_transport.la libverbs_transport.la libucx_transport.la libpml_transport.la \
     libsupport.la $(VERBS_LIBS) $(HWLOC_LIBS)
 
+# Installed by hand, because libtool would leave a .la file in Open MPI's component path.
 componentdir = $(libdir)/openmpi
-component_LTLIBRARIES = mca_coll_qpchain.la
+noinst_LTLIBRARIES += mca_coll_qpchain.la
+install-exec-local: mca_coll_qpchain.la
+	$(MKDIR_P) '$(DESTDIR)$(componentdir)'
+	$(INSTALL_PROGRAM) .libs/mca_coll_qpchain.so '$(DESTDIR)$(componentdir)'
+uninstall-local:
+	rm -f '$(DESTDIR)$(componentdir)/mca_coll_qpchain.so'
+
 mca_coll_qpchain_la_SOURCES = \
     component/binding.cpp component/binding.hpp \
     component/calls.cpp \
@@ -24,8 +32,10 @@ mca_coll_qpchain_la_SOURCES = \
     component/ompi/entry_points.c \
     component/ompi/internals.h \
     component/ompi/module.c \
+    component/ompi/post.c \
     component/ompi/request.c \
     component/ompi/runtime.c \
+    component/ompi/series.c component/ompi/series.h \
     component/ompi_host.cpp component/ompi_host.hpp \
     component/plan_cache.hpp \
     component/reduction.cpp component/reduction.hpp \
@@ -33,5 +43,5 @@ mca_coll_qpchain_la_SOURCES = \
     component/user_buffer.cpp component/user_buffer.hpp
 mca_coll_qpchain_la_CPPFLAGS = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
     -idirafter $(top_srcdir)/component/ompi/compat
-mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared
+mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared -rpath '$(componentdir)'
 mca_coll_qpchain_la_LIBADD = libengine.la libkernels.la $(SETTINGS_LIBS) $(MPI_LIBS)

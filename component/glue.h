@@ -117,8 +117,11 @@ enum qpchain_counter {
 };
 
 struct qpchain_parameter* qpchain_parameters(size_t* count);
-/* Stops the job if a parameter is malformed. */
+/* These two stop the job if a parameter is malformed. */
+int qpchain_priority(const struct qpchain_process* process);
 int qpchain_job_begin(const struct qpchain_process* process);
+/* Returns when every process that this one has had letters with has called it too. */
+void qpchain_job_take_leave(void);
 /* While the PML is still open. */
 void qpchain_job_shut_down(void);
 void qpchain_job_end(void);

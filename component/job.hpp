@@ -1,4 +1,4 @@
-// What a process has once, from MPI_Init to MPI_Finalize.
+// What a process has once, from MPI_Init or its first session until the last of them ends.
 #pragma once
 
 #include <unordered_map>
@@ -18,7 +18,7 @@ struct Roster {
     std::shared_ptr<const Topology> topology;  // found on first use
 };
 
-// All but the constructor, shut_down and print_report need the engine's guard.
+// All but the constructor and the last three need the engine's guard.
 class Job {
 public:
     Job(const qpchain_process& process, Settings settings, std::string agreed_settings);
@@ -35,6 +35,7 @@ public:
     // reused, but every member of a group has seen the same earlier uses of an id by that group.
     std::uint64_t name_communicator(std::uint64_t context, const Roster& roster);
 
+    void take_leave() { host_.take_leave(); }
     void shut_down();
     void print_report();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "component/job.hpp"
+#include "component/priority.hpp"
 
 namespace qpchain {
 namespace {
@@ -13,7 +14,9 @@ namespace {
 struct Registry {
     Registry() {
         Settings defaults;
+        int priority = 0;
         declared = declare_parameters(defaults);
+        declared.insert(declared.begin(), priority_parameter(priority));
         for (Parameter& parameter : declared) {
             parameter.parse = nullptr;
             entries.push_back({parameter.name.c_str(), parameter.help.c_str(), nullptr});
@@ -21,12 +24,15 @@ struct Registry {
     }
 
     bool knows(std::string_view name) const {
-        return name == "priority" ||
-               std::any_of(declared.begin(), declared.end(),
+        return std::any_of(declared.begin(), declared.end(),
                            [name](const Parameter& known) { return known.name == name; });
     }
 
-    Parameters declared;
+    std::string value_at(std::size_t index) const {
+        return entries[index].value != nullptr ? entries[index].value : "";
+    }
+
+    Parameters declared;  // the priority, and then those of Settings
     std::vector<qpchain_parameter> entries;
 };
 
@@ -90,12 +96,27 @@ qpchain_parameter* qpchain_parameters(size_t* count) {
     return entries;
 }
 
+int qpchain_priority(const qpchain_process* process) {
+    int priority = -1;
+    const int result = without_exceptions([&] {
+        const std::string text = qpchain::registry().value_at(0);
+        try {
+            qpchain::priority_parameter(priority).parse(text);
+        } catch (const qpchain::Error& error) {
+            qpchain::stop_job_once(
+                *process, qpchain::cat(qpchain::parameter_prefix, "priority cannot be \"", text,
+                                       "\": ", error.what()));
+        }
+    });
+    if (result != MPI_SUCCESS) qpchain_ompi_abort();
+    return priority;
+}
+
 int qpchain_job_begin(const qpchain_process* process) {
     return without_exceptions([process] {
         std::vector<std::string> values;
-        for (const qpchain_parameter& entry : qpchain::registry().entries) {
-            values.emplace_back(entry.value != nullptr ? entry.value : "");
-        }
+        for (std::size_t i = 1; i < qpchain::registry().entries.size(); ++i)
+            values.push_back(qpchain::registry().value_at(i));
         qpchain::Settings settings;
         std::string agreed;
         try {
@@ -106,6 +127,10 @@ int qpchain_job_begin(const qpchain_process* process) {
         if (process->rank == 0) qpchain::warn_of_unknown_parameters();
         current_job = new qpchain::Job(*process, std::move(settings), std::move(agreed));
     });
+}
+
+void qpchain_job_take_leave(void) {
+    without_exceptions([] { current_job->take_leave(); });
 }
 
 void qpchain_job_shut_down(void) {

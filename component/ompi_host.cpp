@@ -74,8 +74,15 @@ PeerLocation OmpiHost::locate(PeerId peer) {
     return {std::move(host), map_.is_local(peer)};
 }
 
+void OmpiHost::meet(PeerId peer) {
+    if (acquainted_[peer]) return;
+    acquaintances_.push_back(peer);
+    acquainted_[peer] = true;
+}
+
 void OmpiHost::send(Letter letter) {
     if (post_closed_) return;
+    meet(letter.peer);
     Dispatch& dispatch = dispatches_.emplace_back(Dispatch{std::move(letter)});
     const PeerId peer = dispatch.letter.peer;
     dispatch.request =
@@ -94,8 +101,13 @@ void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& depart
             if (!qpchain_ompi_test(reception.request, &status)) continue;
             reception.request = nullptr;
             if (status.failed) throw Error("a receive from the PML has failed");
-            arrived.push_back({status.process, Blob(reception.memory.data(),
-                                                    reception.memory.data() + status.length)});
+            meet(status.process);
+            const std::byte* first = reception.memory.data();
+            if (status.length == 0) {
+                ++farewells_heard_;
+            } else {
+                arrived.push_back({status.process, Blob(first, first + status.length)});
+            }
         }
         reception.memory.reserve(max_letter_bytes);
         reception.request = qpchain_ompi_post_receive(reception.memory.data(), max_letter_bytes);
@@ -112,6 +124,24 @@ void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& depart
         return true;
     });
     if (unreachable) throw Error(cat("the PML has failed to send to rank ", *unreachable));
+}
+
+void OmpiHost::take_leave() {
+    // Not through send: progress may use that while the PML is sending one of these.
+    std::vector<ompi_request_t*> farewells;
+    for (std::size_t told = 0, polls = 0;; ++polls) {
+        for (; told < acquaintances_.size(); ++told) {
+            if (ompi_request_t* request = qpchain_ompi_post_send(acquaintances_[told], "", 0))
+                farewells.push_back(request);
+        }
+        qpchain_letter_status status{};
+        std::erase_if(farewells,
+                      [&](ompi_request_t* sent) { return qpchain_ompi_test(sent, &status); });
+        if (farewells.empty() && farewells_heard_ >= told) return;
+        progress();
+        // The others may be computing for long yet.
+        if (polls % 64 == 63) usleep(100);
+    }
 }
 
 void OmpiHost::close_post() {

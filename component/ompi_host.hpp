@@ -41,9 +41,13 @@ private:
 
 class OmpiHost final : public Host {
 public:
-    explicit OmpiHost(const qpchain_process& process) : process_(process), map_(process) {}
+    explicit OmpiHost(const qpchain_process& process)
+        : process_(process), map_(process), acquainted_(process.job_size) {}
 
     JobMap& map() { return map_; }
+    // Sends each acquaintance a farewell, which is an empty letter, and waits for theirs. Until
+    // then they may still need this process's memory, queue pairs and progress.
+    void take_leave();
     // Withdraws from the PML, which is about to close.
     void close_post();
 
@@ -64,8 +68,14 @@ private:
         ompi_request_t* request = nullptr;
     };
 
+    void meet(PeerId peer);
+
     const qpchain_process& process_;
     JobMap map_;
+    // The processes that letters have gone to or come from. Each of them knows this one too.
+    std::vector<bool> acquainted_;
+    std::vector<PeerId> acquaintances_;
+    std::size_t farewells_heard_ = 0;
     std::array<Reception, 4> receptions_;
     std::vector<Dispatch> dispatches_;
     bool post_closed_ = false;

@@ -111,6 +111,8 @@ void Report::show_parameters() {
         warnings_.push_back(name +
                             " is no parameter of qpchain, and has no effect.\n"
                             "Check its spelling and its letter case.");
+    if (job_.is_turned_off())
+        warn({cat(parameter_prefix, "priority is negative, which turns qpchain off.")});
     if (const auto found = job_.values().all().find("coll"); found != job_.values().all().end())
         warn(diagnose_selection(found->second.text, found->second.source));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "component/priority.hpp"
 #include "tools/subcommands.hpp"
 
 namespace qpchain::tools {
@@ -27,7 +28,9 @@ void JobSettings::apply_values() {
     // Each is first tried apart, so that every invalid one is named, with its source.
     Settings trial;
     Words texts;
-    for (const Parameter& parameter : declare_parameters(trial)) {
+    Parameters parameters = declare_parameters(trial);
+    parameters.push_back(priority_parameter(priority_));
+    for (const Parameter& parameter : parameters) {
         texts.push_back(parameter.default_value);
         const auto found = left.extract(cat(parameter_prefix, parameter.name));
         if (!found) continue;
@@ -40,16 +43,14 @@ void JobSettings::apply_values() {
                                    "): ", error.what()));
         }
     }
+    texts.pop_back();
     try {
         qpchain::apply_values(settings_, texts);
     } catch (const Error& contradiction) {
         invalid_.emplace_back(contradiction.what());
     }
     for (const auto& [name, value] : left) {
-        // Open MPI itself parses the priority.
-        if (name == cat(parameter_prefix, "priority"))
-            given_.push_back({name, value.text, value.source});
-        else if (lower_case(name).starts_with(parameter_prefix))
+        if (lower_case(name).starts_with(parameter_prefix))
             unknown_.push_back(cat(name, " (from ", value.source, ")"));
     }
 }

@@ -22,6 +22,7 @@ public:
 
     // A parameter with an invalid value keeps its default.
     const Settings& settings() const { return settings_; }
+    bool is_turned_off() const { return priority_ < 0; }
     const McaValues& values() const { return *values_; }
     // The name, value and source of each valid parameter that is set.
     const std::vector<Words>& given() const { return given_; }
@@ -34,6 +35,7 @@ private:
 
     CommandLine& line_;
     Settings settings_;
+    int priority_ = 0;
     std::optional<McaValues> values_;
     std::vector<Words> given_;
     Words invalid_;

@@ -5,10 +5,10 @@
 
 #include "opal/mca/base/mca_base_pvar.h"
 
-/* coll/self has this priority too, and Open MPI breaks ties in no stated order. */
-enum { default_priority = 75 };
+/* Open MPI breaks ties in no stated order, and this is also qpchain's default. */
+enum { priority_of_coll_self = 75 };
 
-static int priority = default_priority;
+static int priority = -1;
 static bool job_begun = false;
 
 static int register_parameters(void);
@@ -20,7 +20,7 @@ __attribute__((visibility("default")))
 const mca_coll_base_component_t mca_coll_qpchain_component = {
     .collm_version =
         {
-            MCA_COLL_BASE_VERSION_2_0_0,
+            QPCHAIN_COLL_VERSION,
             .mca_component_name = "qpchain",
             MCA_BASE_MAKE_VERSION(component, QPCHAIN_MAJOR, QPCHAIN_MINOR, QPCHAIN_PATCH),
             .mca_close_component = close_component,
@@ -49,14 +49,45 @@ static int read_variable(const mca_base_pvar_t* pvar, void* value, void* bound_o
     return OMPI_SUCCESS;
 }
 
-static int register_parameters(void) {
-    const mca_base_component_t* component = &mca_coll_qpchain_component.collm_version;
-    priority = default_priority;
-    int result = mca_base_component_var_register(
-        component, "priority", "Priority among coll components (up to 100; negative: never chosen)",
-        MCA_BASE_VAR_TYPE_INT, NULL, 0, 0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &priority);
+/* For what every process finds alike before Open MPI has told it its rank. */
+static bool speaks_for_the_job(void) {
+    static bool has_spoken = false;
+    const char* rank = getenv("PMIX_RANK");
+    if (rank == NULL) rank = getenv("SLURM_PROCID");
+    const bool speaks = !has_spoken && (rank == NULL || strcmp(rank, "0") == 0);
+    has_spoken = true;
+    return speaks;
+}
 
-    /* All the others are strings, so that one parser gives one kind of message for them all. */
+/* Structures change even between patch releases, so this touches none of them. */
+static bool is_own_release(void) {
+    char banner[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    char own[32];
+    int length = 0;
+    PMPI_Get_library_version(banner, &length);
+    const char* running = banner + strcspn(banner, "0123456789");
+    length = (int)strspn(running, "0123456789.");
+    if (snprintf(own, sizeof own, "%d.%d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                 OMPI_RELEASE_VERSION) == length &&
+        strncmp(own, running, (size_t)length) == 0) {
+        return true;
+    }
+    if (speaks_for_the_job()) {
+        fprintf(stderr,
+                "qpchain: not used: it was built for Open MPI %s, and this is %.*s; build it again "
+                "with --with-ompi=PREFIX of this release\n",
+                own, length, running);
+    }
+    return false;
+}
+
+/* The first call that Open MPI makes. */
+static int register_parameters(void) {
+    if (!is_own_release()) return OMPI_ERR_NOT_AVAILABLE;
+    const mca_base_component_t* component = &mca_coll_qpchain_component.collm_version;
+
+    /* All are strings, so that one parser gives one kind of message for them all. */
+    int result = OMPI_SUCCESS;
     size_t count = 0;
     struct qpchain_parameter* parameters = qpchain_parameters(&count);
     if (parameters == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
@@ -78,8 +109,17 @@ static int register_parameters(void) {
 
 static int init_query(bool progress_threads, bool mpi_threads) {
     (void)progress_threads;
+    /* A session that asks for MPI_THREAD_MULTIPLE shows only in the second. */
+    const struct qpchain_process process =
+        qpchain_this_process(mpi_threads || opal_using_threads());
+    priority = qpchain_priority(&process);
     if (priority < 0) return OMPI_ERR_NOT_AVAILABLE;
-    const struct qpchain_process process = qpchain_this_process(mpi_threads);
+    /* Open MPI would not tell a chain that waits for a failed process. */
+    if (qpchain_series_tolerates_faults()) {
+        if (speaks_for_the_job())
+            fputs("qpchain: not used: it does not work with ULFM (--with-ft)\n", stderr);
+        return OMPI_ERR_NOT_AVAILABLE;
+    }
     /* Carrying on without qpchain here, while the other ranks use it, would hang the job. */
     if (qpchain_job_begin(&process) != MPI_SUCCESS || qpchain_requests_open() != OMPI_SUCCESS) {
         fputs("qpchain: out of memory in MPI_Init\n", stderr);
@@ -90,8 +130,12 @@ static int init_query(bool progress_threads, bool mpi_threads) {
 }
 
 static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen_priority) {
+    if (!qpchain_open_post()) {
+        fputs("qpchain: cannot make its own communicator\n", stderr);
+        qpchain_ompi_abort();
+    }
     *chosen_priority =
-        priority + (ompi_comm_size(comm) == 1 && priority == default_priority ? 1 : 0);
+        priority + (ompi_comm_size(comm) == 1 && priority == priority_of_coll_self ? 1 : 0);
     return qpchain_module_for(comm);
 }
 

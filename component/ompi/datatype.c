@@ -3,10 +3,6 @@
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/op/op.h"
-#include "opal/datatype/opal_convertor.h"
-#if OPAL_CUDA_SUPPORT
-#include "opal/datatype/opal_datatype_cuda.h"
-#endif
 
 struct qpchain_type_layout qpchain_ompi_layout_of(ompi_datatype_t* type) {
     const opal_datatype_t* layout = &type->super;
@@ -120,6 +116,10 @@ static bool convert(bool packing, const void* address, const void* packed, size_
         opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &type->super, count,
                                                  address, 0, &convertor);
     }
+    /* The convertor has checked `address`, which may be MPI_BOTTOM or lie outside the buffer. */
+    const ptrdiff_t first_byte = type->super.true_lb;
+    if (first_byte != 0 && qpchain_ompi_on_device((const char*)address + first_byte))
+        qpchain_series_use_device(&convertor);
     const int32_t result = (packing ? opal_convertor_pack : opal_convertor_unpack)(
         &convertor, &piece, &pieces, &moved);
     OBJ_DESTRUCT(&convertor);
@@ -132,19 +132,6 @@ bool qpchain_ompi_pack(void* packed, const void* address, size_t count, ompi_dat
 
 bool qpchain_ompi_unpack(void* address, const void* packed, size_t count, ompi_datatype_t* type) {
     return convert(false, address, packed, count, type);
-}
-
-bool qpchain_ompi_has_devices(void) {
-    return OPAL_CUDA_SUPPORT;
-}
-
-bool qpchain_ompi_on_device(const void* address) {
-#if OPAL_CUDA_SUPPORT
-    return opal_cuda_check_bufs((char*)address, (char*)address);
-#else
-    (void)address;
-    return false;
-#endif
 }
 
 void qpchain_ompi_retain(void* object) {

@@ -9,6 +9,7 @@
 #include "ompi/mca/coll/coll.h"
 
 #include "component/glue.h"
+#include "component/ompi/series.h"
 
 struct qpchain_module {
     mca_coll_base_module_t super;
@@ -40,8 +41,11 @@ int qpchain_request_prepare(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments, struct ompi_info_t* info,
                             ompi_request_t** handle);
 
+/* post.c. Both may be called again. Opening sends nothing, and returns false if it fails. */
+bool qpchain_open_post(void);
+void qpchain_close_post(void);
+
 /* runtime.c */
 struct qpchain_process qpchain_this_process(bool concurrent_callers);
-void qpchain_open_post(ompi_communicator_t* world);
 /* False if the communicator holds processes of another job. */
 bool qpchain_within_job(ompi_communicator_t* comm);

@@ -3,7 +3,6 @@
 
 #include "ompi/mca/coll/base/coll_base_functions.h"
 #include "ompi/mca/topo/base/base.h"
-#include "opal/runtime/opal_progress.h"
 #include "opal/util/info_subscriber.h"
 
 static void construct_module(qpchain_module* module) {
@@ -15,10 +14,7 @@ static void construct_module(qpchain_module* module) {
 
 static void destruct_module(qpchain_module* module) {
     /* Finalize frees MPI_COMM_WORLD after all ranks have arrived, and before it closes the PML. */
-    if (module->is_world) {
-        opal_progress_unregister(qpchain_progress);
-        qpchain_job_shut_down();
-    }
+    if (module->is_world) qpchain_close_post();
     if (module->communicator != NULL) qpchain_communicator_destroy(module->communicator);
     free(module->below);
 }
@@ -34,7 +30,8 @@ bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise) {
 
 static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm);
 
-static char* hear_reproducible(opal_infosubscriber_t* subscriber, char* key, char* value) {
+static qpchain_info_text* hear_reproducible(opal_infosubscriber_t* subscriber,
+                                            qpchain_info_text* key, qpchain_info_text* value) {
     (void)key;
     const bool reproducible = opal_str_to_bool(value);
     mca_coll_base_avail_coll_t* enabled = NULL;
@@ -53,7 +50,7 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
     qpchain_module* module = (qpchain_module*)base;
     const struct qpchain_membership membership = {.handle = comm,
                                                   .name = comm->c_name,
-                                                  .context = ompi_comm_get_cid(comm),
+                                                  .context = qpchain_series_context_of(comm),
                                                   .rank = ompi_comm_rank(comm),
                                                   .size = ompi_comm_size(comm)};
     module->communicator = qpchain_communicator_create(&membership);
@@ -67,12 +64,7 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
     opal_infosubscribe_subscribe(&comm->super, "qpchain_reproducible", "false", hear_reproducible);
     if (comm->c_coll->coll_reduce_local == NULL)
         base->coll_reduce_local = mca_coll_base_reduce_local;
-
-    if (comm == &ompi_mpi_comm_world.comm) {
-        module->is_world = true;
-        qpchain_open_post(comm);
-        opal_progress_register(qpchain_progress);
-    }
+    module->is_world = comm == &ompi_mpi_comm_world.comm;
     return OMPI_SUCCESS;
 }
 

@@ -22,6 +22,7 @@ static void give_back(qpchain_request* request) {
      * communicator is left for finalize to free. */
     const bool needed = base->req_status.MPI_ERROR != MPI_SUCCESS &&
                         ((opal_object_t*)comm)->obj_reference_count == 1;
+    qpchain_series_free_arrays(&request->super);
     OMPI_REQUEST_FINI(base);
     opal_free_list_return(&requests, &base->super);
     if (!needed) OBJ_RELEASE(comm);

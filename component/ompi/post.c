@@ -1,0 +1,86 @@
+/* Letters between the processes of the job, on a communicator of qpchain's own.
+ *
+ * MPI_COMM_WORLD would not do: sessions need not have one, and an application may promise that no
+ * wildcard receive is posted on it. Making a communicator in the usual way needs the whole job, so
+ * each process makes this one by itself, under an index that all know beforehand. The PML keeps
+ * letters that arrive before that. Open MPI frees it at the end, as it does the application's. */
+#include "component/ompi/internals.h"
+
+#include <pthread.h>
+
+#include "ompi/mca/pml/pml.h"
+#include "opal/runtime/opal_progress.h"
+
+enum {
+    /* Still free when a process selects collectives for its first communicator, and within the
+     * range of every PML. */
+    post_index = 63,
+    /* Negative, as those of collectives are, so that monitoring counts letters as internal. */
+    letter_tag = MCA_COLL_BASE_TAG_NONBLOCKING_BASE,
+};
+
+static ompi_communicator_t* post = NULL;
+
+static void close_post_after_sessions(void* unused) {
+    (void)unused;
+    qpchain_close_post();
+}
+
+static bool open_post(void) {
+    post = qpchain_series_job_communicator(post_index);
+    if (post == NULL ||
+        !opal_pointer_array_test_and_set_item(&ompi_mpi_communicators, post_index, post) ||
+        MCA_PML_CALL(add_comm(post)) != OMPI_SUCCESS) {
+        return false;
+    }
+    OMPI_COMM_SET_PML_ADDED(post);
+    qpchain_series_at_last_session(close_post_after_sessions);
+    return opal_progress_register(qpchain_progress) == OPAL_SUCCESS;
+}
+
+bool qpchain_open_post(void) {
+    static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&opening);
+    const bool is_open = post != NULL || open_post();
+    pthread_mutex_unlock(&opening);
+    return is_open;
+}
+
+void qpchain_close_post(void) {
+    if (post == NULL) return;
+    if (!QPCHAIN_FINALIZE_WAITS) qpchain_job_take_leave();
+    opal_progress_unregister(qpchain_progress);
+    qpchain_job_shut_down();
+    post = NULL;
+}
+
+ompi_request_t* qpchain_ompi_post_send(uint32_t process, const void* bytes, size_t length) {
+    ompi_request_t* request = NULL;
+    const int result = MCA_PML_CALL(isend(bytes, length, MPI_BYTE, (int)process, letter_tag,
+                                          MCA_PML_BASE_SEND_STANDARD, post, &request));
+    return result == OMPI_SUCCESS ? request : NULL;
+}
+
+ompi_request_t* qpchain_ompi_post_receive(void* bytes, size_t capacity) {
+    ompi_request_t* request = NULL;
+    const int result =
+        MCA_PML_CALL(irecv(bytes, capacity, MPI_BYTE, MPI_ANY_SOURCE, letter_tag, post, &request));
+    return result == OMPI_SUCCESS ? request : NULL;
+}
+
+bool qpchain_ompi_test(ompi_request_t* request, struct qpchain_letter_status* status) {
+    if (!REQUEST_COMPLETE(request)) return false;
+    /* Another thread's progress may have filled the buffer and the status. */
+    opal_atomic_rmb();
+    *status =
+        (struct qpchain_letter_status){.process = (uint32_t)request->req_status.MPI_SOURCE,
+                                       .length = request->req_status._ucount,
+                                       .failed = request->req_status.MPI_ERROR != MPI_SUCCESS};
+    ompi_request_free(&request);
+    return true;
+}
+
+void qpchain_ompi_withdraw(ompi_request_t* request) {
+    if (!REQUEST_COMPLETE(request)) ompi_request_cancel(request);
+    ompi_request_free(&request);
+}

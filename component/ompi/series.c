@@ -1,0 +1,172 @@
+/* The same few services, once for Open MPI 4.1 and once for 5.0. */
+#include "component/ompi/internals.h"
+
+#include "ompi/runtime/params.h"
+
+#if OMPI_MAJOR_VERSION == 4
+
+#include "opal/mca/pmix/pmix.h"
+#if OPAL_CUDA_SUPPORT
+#include "opal/datatype/opal_datatype_cuda.h"
+#include "opal/runtime/opal_params.h"
+
+#pragma weak opal_cuda_check_bufs
+#endif
+
+extern bool ompi_mpi_yield_when_idle;
+
+bool qpchain_series_tolerates_faults(void) {
+    return false;
+}
+
+bool qpchain_series_oversubscribed(void) {
+    return ompi_mpi_yield_when_idle;
+}
+
+uint64_t qpchain_series_context_of(const ompi_communicator_t* comm) {
+    return comm->c_contextid;
+}
+
+ompi_communicator_t* qpchain_series_job_communicator(uint32_t index) {
+    ompi_communicator_t* world = &ompi_mpi_comm_world.comm;
+    ompi_communicator_t* comm = NULL;
+    if (ompi_comm_set(&comm, world, 0, NULL, 0, NULL, NULL, MPI_ERRORS_RETURN, false,
+                      world->c_local_group, NULL) != OMPI_SUCCESS) {
+        return NULL;
+    }
+    comm->c_contextid = index;
+    return comm;
+}
+
+void qpchain_series_at_last_session(void (*hook)(void*)) {
+    (void)hook;
+}
+
+/* Only what the launcher gave every process at the start: asking for more could block. */
+static char* look_up(uint32_t process, const char* key) {
+    opal_process_name_t name = {.jobid = OMPI_PROC_MY_NAME->jobid, .vpid = process};
+    char* text = NULL;
+    char** storage = &text;
+    int result = OPAL_ERROR;
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(result, key, &name, storage, OPAL_STRING);
+    return result == OPAL_SUCCESS ? text : NULL;
+}
+
+char* qpchain_ompi_host_of(uint32_t process) {
+    return look_up(process, OPAL_PMIX_HOSTNAME);
+}
+
+char* qpchain_ompi_locality_of(uint32_t process) {
+    return look_up(process, OPAL_PMIX_LOCALITY_STRING);
+}
+
+#if OPAL_CUDA_SUPPORT
+bool qpchain_ompi_has_devices(void) {
+    return opal_cuda_support;
+}
+
+bool qpchain_ompi_on_device(const void* address) {
+    return opal_cuda_check_bufs((char*)address, (char*)address);
+}
+#else
+bool qpchain_ompi_has_devices(void) {
+    return false;
+}
+
+bool qpchain_ompi_on_device(const void* address) {
+    (void)address;
+    return false;
+}
+#endif
+
+void qpchain_series_use_device(opal_convertor_t* convertor) {
+    convertor->flags |= CONVERTOR_CUDA;
+}
+
+#else
+
+#include "ompi/instance/instance.h"
+#include "opal/mca/accelerator/base/base.h"
+#include "opal/mca/pmix/pmix-internal.h"
+#include "opal/runtime/opal.h"
+
+bool qpchain_series_tolerates_faults(void) {
+#if OPAL_ENABLE_FT_MPI
+    return ompi_ftmpi_enabled;
+#else
+    return false;
+#endif
+}
+
+bool qpchain_series_oversubscribed(void) {
+    return ompi_mpi_yield_when_idle || ompi_mpi_oversubscribed;
+}
+
+/* c_index differs between ranks in a communicator made from a group. There the base is a 32-bit
+ * number from the launcher; elsewhere it is 0. */
+uint64_t qpchain_series_context_of(const ompi_communicator_t* comm) {
+    return (comm->c_contextid.cid_base << 32) ^ comm->c_contextid.cid_sub.u64;
+}
+
+ompi_communicator_t* qpchain_series_job_communicator(uint32_t index) {
+    ompi_group_t* group = NULL;
+    ompi_communicator_t* comm = NULL;
+    if (ompi_group_from_pset(NULL, "mpi://WORLD", &group) != OMPI_SUCCESS) return NULL;
+    const int result =
+        ompi_comm_set(&comm, NULL, 0, NULL, 0, NULL, NULL, MPI_ERRORS_RETURN, group, NULL, 0);
+    OBJ_RELEASE(group);
+    if (result != OMPI_SUCCESS) return NULL;
+    comm->c_index = index;
+    comm->c_contextid = (ompi_comm_extended_cid_t){.cid_sub.u64 = index};
+    comm->c_flags |= OMPI_COMM_GLOBAL_INDEX;
+    return comm;
+}
+
+/* Cleanups run last first, and the PML's and the communicators' are already registered. */
+void qpchain_series_at_last_session(void (*hook)(void*)) {
+    opal_finalize_append_cleanup(hook, "qpchain", NULL);
+}
+
+/* As above, but straight from PMIx: Open MPI forgets the job's name before the cleanups run. */
+static char* look_up(uint32_t process, const char* key) {
+    pmix_proc_t name = opal_process_info.myprocid;
+    name.rank = process;
+    const bool yes = true;
+    pmix_info_t optional;
+    pmix_value_t* value = NULL;
+    char* text = NULL;
+    PMIX_INFO_LOAD(&optional, PMIX_OPTIONAL, &yes, PMIX_BOOL);
+    if (PMIx_Get(&name, key, &optional, 1, &value) == PMIX_SUCCESS && value->type == PMIX_STRING &&
+        value->data.string != NULL) {
+        text = strdup(value->data.string);
+    }
+    PMIX_INFO_DESTRUCT(&optional);
+    if (value != NULL) PMIX_VALUE_RELEASE(value);
+    return text;
+}
+
+char* qpchain_ompi_host_of(uint32_t process) {
+    return look_up(process, PMIX_HOSTNAME);
+}
+
+char* qpchain_ompi_locality_of(uint32_t process) {
+    return look_up(process, PMIX_LOCALITY_STRING);
+}
+
+bool qpchain_ompi_has_devices(void) {
+    const mca_base_component_t* chosen = &opal_accelerator_base_selected_component.base_version;
+    return strcmp(chosen->mca_component_name, "null") != 0;
+}
+
+/* Open MPI's own routines also take an address that cannot be checked for the host's. */
+bool qpchain_ompi_on_device(const void* address) {
+    int device = 0;
+    uint64_t flags = 0;
+    return opal_accelerator.check_addr(address, &device, &flags) > 0;
+}
+
+void qpchain_series_use_device(opal_convertor_t* convertor) {
+    convertor->flags |= CONVERTOR_ACCELERATOR;
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* Everything in which Open MPI 4.1 and 5.0 differ for qpchain is here or in series.c. */
+#pragma once
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "ompi/mca/coll/coll.h"
+#include "opal/datatype/opal_convertor.h"
+
+/* To decline in another release, the component must first load there. So every symbol that only
+ * one series has is weak, in all the C files. */
+#if OMPI_MAJOR_VERSION == 4
+
+#include "ompi/mca/rte/rte.h"
+
+#pragma weak ompi_group_get_proc_ptr_raw
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#pragma weak opal_value_unload
+#pragma weak orte_process_info
+
+#define QPCHAIN_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
+/* MPI_Finalize waits for all processes before it takes anything apart. */
+#define QPCHAIN_FINALIZE_WAITS true
+typedef char qpchain_info_text;
+
+#else
+
+#include "ompi/runtime/ompi_rte.h"
+
+#pragma weak ompi_ftmpi_enabled
+#pragma weak ompi_group_from_pset
+#pragma weak ompi_mpi_oversubscribed
+#pragma weak opal_accelerator
+#pragma weak opal_accelerator_base_selected_component
+#pragma weak opal_finalize_append_cleanup
+
+#define QPCHAIN_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+/* MPI_Session_finalize does not. */
+#define QPCHAIN_FINALIZE_WAITS false
+typedef const char qpchain_info_text;
+
+#endif
+
+bool qpchain_series_tolerates_faults(void);
+bool qpchain_series_oversubscribed(void);
+
+/* The same on all ranks of the communicator. */
+uint64_t qpchain_series_context_of(const ompi_communicator_t* comm);
+
+/* A communicator over the whole job, with no collectives, unknown to the PML so far. It takes
+ * `index` without asking the other processes. Null if memory has run out. */
+ompi_communicator_t* qpchain_series_job_communicator(uint32_t index);
+
+/* Calls `hook` when the last session ends, while the PML is open. Without sessions it does not. */
+void qpchain_series_at_last_session(void (*hook)(void*));
+
+/* Makes a prepared convertor copy with the device's routines. */
+void qpchain_series_use_device(opal_convertor_t* convertor);
+
+/* Frees the arrays that the Fortran bindings have left in a request. */
+static inline void qpchain_series_free_arrays(ompi_coll_base_nbc_request_t* request) {
+#ifdef OMPI_REQ_NB_RELEASE_ARRAYS
+    void** arrays = request->data.release_arrays;
+    for (int i = 0; i < OMPI_REQ_NB_RELEASE_ARRAYS && arrays[i] != NULL; i++) free(arrays[i]);
+#else
+    (void)request;
+#endif
+}
