@@ -43,5 +43,6 @@ mca_coll_qpchain_la_SOURCES = \
     component/user_buffer.cpp component/user_buffer.hpp
 mca_coll_qpchain_la_CPPFLAGS = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
     -idirafter $(top_srcdir)/component/ompi/compat
+mca_coll_qpchain_la_CFLAGS = $(AM_CFLAGS) $(OMPI_CFLAGS)
 mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared -rpath '$(componentdir)'
 mca_coll_qpchain_la_LIBADD = libengine.la libkernels.la $(SETTINGS_LIBS) $(MPI_LIBS)

@@ -28,6 +28,7 @@ AC_DEFUN([QPCHAIN_OMPI], [
     AC_SUBST([MPI_CPPFLAGS])
     AC_SUBST([MPI_LIBS])
     AC_SUBST([OMPI_CPPFLAGS])
+    QPCHAIN_OMPI_ATOMICS
 ])
 
 dnl QPCHAIN_OMPI_PROGRAM(VARIABLE, NAME): from the first folder that has Open MPI's mpicc. So a
@@ -108,4 +109,15 @@ AC_DEFUN([QPCHAIN_OMPI_SOURCE], [
         dir=$qpchain_source/${dir#"$qpchain_source"/}
         AS_IF([test -d "$dir"], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $dir"])
     done
+])
+
+dnl Open MPI's free lists are inline, and on x86-64 use a 16-byte compare-and-swap. Sets OMPI_CFLAGS.
+AC_DEFUN([QPCHAIN_OMPI_ATOMICS], [
+    AC_MSG_CHECKING([whether $CC takes -mcx16])
+    qpchain_saved_flags=$CFLAGS
+    CFLAGS="$CFLAGS -Werror -mcx16"
+    AC_COMPILE_IFELSE([AC_LANG_SOURCE([[int probe;]])],
+        [OMPI_CFLAGS=-mcx16; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
+    CFLAGS=$qpchain_saved_flags
+    AC_SUBST([OMPI_CFLAGS])
 ])

@@ -18,6 +18,8 @@ Link& Network::link_to(PeerId peer) {
         link = links_.back().get();
         // Watching a link then never allocates, so it is safe in the middle of anything.
         watched_.reserve(links_.capacity());
+        // The peer's first letters may have been lost with the rest.
+        if (has_failed_) link->fail("an earlier failure has closed all of this rank's links");
     }
     return *link;
 }
@@ -95,6 +97,7 @@ void Network::quiesce() {
 }
 
 void Network::fail_all(std::string_view cause) {
+    has_failed_ = true;
     for (const std::unique_ptr<Link>& link : links_) link->fail(cause);
 }
 

@@ -51,6 +51,7 @@ public:
     // Arms every transport and lists its descriptor. False if there may be work already.
     bool arm(std::vector<int>& descriptors);
     void quiesce();
+    // Those made later too.
     void fail_all(std::string_view cause);
 
     // Empty unless a parameter has turned out to be impossible or unequal.
@@ -95,6 +96,7 @@ private:
     std::vector<PeerId> stirred_;
     std::size_t next_swept_ = 0;
     Caller caller_ = Caller::application;
+    bool has_failed_ = false;
     std::string misconfiguration_;
 };
 

@@ -1,3 +1,8 @@
+check_LTLIBRARIES += librandom_calls.la
+librandom_calls_la_SOURCES = \
+    test/collectives/call_terms.cpp test/collectives/call_terms.hpp \
+    test/collectives/random_calls.cpp test/collectives/random_calls.hpp
+
 check_PROGRAMS += test/collectives/collectives_test
 TESTS += test/collectives/collectives_test
 test_collectives_collectives_test_SOURCES = \
@@ -7,8 +12,6 @@ test_collectives_collectives_test_SOURCES = \
     test/collectives/choice_test.cpp \
     test/collectives/inspect_test.cpp \
     test/collectives/main.cpp \
-    test/collectives/random_calls.cpp \
-    test/collectives/random_calls.hpp \
     test/collectives/suites.hpp
 test_collectives_collectives_test_LDADD = \
-    libinspect.la libcollectives.la libchain_build.la libsupport.la $(CMOCKA_LIBS)
+    librandom_calls.la libinspect.la libcollectives.la libchain_build.la libsupport.la $(CMOCKA_LIBS)

@@ -13,15 +13,16 @@ namespace {
 
 class CallMaker {
 public:
-    CallMaker(Collective collective, Rank size, std::uint64_t seed)
+    CallMaker(Collective collective, Rank size, std::uint64_t seed, const CallSizes& sizes)
         : state_(seed), ranks_(static_cast<std::size_t>(size)) {
         Call call;
         call.collective = collective;
         call.size = size;
         call.in_place = below(2) == 0;
-        element_bytes_ = one_of({1, 4, 12, 3 * MiB});
-        // Fewer elements than ranks, about as many, and offsets past 4 GiB.
-        most_elements_ = one_of({1, 2, ranks_, 5 * ranks_, 5000});
+        element_bytes_ = sizes.element_bytes[below(sizes.element_bytes.size())];
+        // Fewer elements than ranks, about as many, and far more.
+        most_elements_ = one_of({1, 2, ranks_, 5 * ranks_, sizes.most_elements});
+        if (sizes.is_strict) most_elements_ = std::min(most_elements_, sizes.most_elements);
         calls_.assign(ranks_, call);
         for (std::size_t rank = 0; rank < ranks_; ++rank)
             calls_[rank].rank = static_cast<Rank>(rank);
@@ -250,8 +251,9 @@ private:
 
 }  // namespace
 
-std::vector<Call> random_calls(Collective collective, Rank size, std::uint64_t seed) {
-    return CallMaker(collective, size, seed).make();
+std::vector<Call> random_calls(Collective collective, Rank size, std::uint64_t seed,
+                               const CallSizes& sizes) {
+    return CallMaker(collective, size, seed, sizes).make();
 }
 
 }  // namespace qpchain::testing

@@ -23,4 +23,4 @@ test_mpi_mpi_cases_LDADD = libsupport.la $(MPI_LIBS)
 
 EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/launch.py test/mpi/outcome.py test/mpi/run \
-    test/mpi/loopback-node test/mpi/private-shm
+    test/mpi/loopback-node test/mpi/private-shm test/mpi/with-twin-job

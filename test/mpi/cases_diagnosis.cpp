@@ -68,8 +68,7 @@ const Case mismatches_return("mismatches_return", [] {
     expect(ranks == 2, "the errors spread to MPI_COMM_WORLD");
 });
 
-// For three ranks and a broadcast along a line, in which rank 2 hears from rank 1 under either
-// root.
+// For three ranks and a binary tree: rank 2 waits for rank 1, and hears from rank 0.
 const Case mismatched_root("mismatched_root", [] {
     const bool is_last = world_rank() == 2;
     provoke("root", 4, is_last, [&](int* buffer, MPI_Comm comm) {

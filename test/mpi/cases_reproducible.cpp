@@ -1,5 +1,6 @@
 // The bits of floating-point results.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "test/mpi/calls.hpp"
@@ -16,15 +17,18 @@ float term(int rank, int index) {
                       -static_cast<int>(bits >> 61));
 }
 
-// The tree of docs/algorithms.md: neighbours are paired level by level, and a rank left over moves
-// up as it is.
+// The tree of docs/algorithms.md: the first ranks are paired until a power of two of values is
+// left, and then neighbours level by level.
 float tree_sum(int size, int index) {
-    std::vector<float> partial(size);
-    for (int rank = 0; rank < size; ++rank) partial[rank] = term(rank, index);
-    for (int distance = 1; distance < size; distance *= 2) {
-        for (int rank = 0; rank + distance < size; rank += 2 * distance) {
-            partial[rank] += partial[rank + distance];
-        }
+    const auto values = static_cast<int>(std::bit_floor(static_cast<unsigned>(size)));
+    const int pairs = size - values;
+    std::vector<float> partial(values);
+    for (int at = 0; at < values; ++at) {
+        partial[at] =
+            at < pairs ? term(2 * at, index) + term(2 * at + 1, index) : term(at + pairs, index);
+    }
+    for (int distance = 1; distance < values; distance *= 2) {
+        for (int at = 0; at < values; at += 2 * distance) partial[at] += partial[at + distance];
     }
     return partial[0];
 }

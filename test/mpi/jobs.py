@@ -1,11 +1,10 @@
 """The table of jobs. Starting a job costs more than most cases do, so each job holds many."""
 
-import os
 from dataclasses import replace
 
 from launch import HERE, Job, variable
-from outcome import (all_roles, beyond_baseline, did_not_run, fell_back, forms_of, no_report,
-                     one_message, prints, ran, ran_algorithms, saw)
+from outcome import (all_roles, beyond_baseline, did_not_run, fell_back, forms_of, may_fall_back,
+                     no_report, one_message, prints, ran, ran_algorithms, saw)
 
 TINY_QUEUES = "P,0,2,1:P,128,2,1:P,256,2,1:P,256,2,1:P,0,2,1"
 SHARED_QUEUES = "S,0,32,16,4:S,4096,32,16,4:S,256,32,16,4:S,256,32,16,4:S,0,32,16,4"
@@ -128,15 +127,12 @@ def topologies(algorithms):
                       chosen, only=False)
     yield Job("nodes/defaults", (2, 2), "sample_world", over="shm ucx", proofs=(saw(nodes=2),))
 
-    # hwloc is told that each CPU is a domain of its own, and ranks alternate between two of them.
-    cpus = sorted(os.sched_getaffinity(0))[:2]
-    alternate = ("sh", "-c", f'exec taskset -c $((OMPI_COMM_WORLD_LOCAL_RANK % 2 ? {cpus[-1]} : '
-                 f'{cpus[0]})) "$@"', "sh")
+    # The launcher is told that each CPU is a domain of its own, and deals the ranks out to them.
     for name, level, ranks, over, nodes in (("numa", "numa", 7, "shm", 1),
-                                            ("caches-and-nodes", "l3", (4, 3), "shm ucx", 2)):
-        machine = ("env", "HWLOC_THISSYSTEM=1", f"HWLOC_SYNTHETIC={level}:{cpus[-1] + 1} core:1 pu:1")
-        yield forcing(Job(f"domains/{name}", ranks, cases, over=over, round_robin=True,
-                          around_ranks=(*alternate, *machine), proofs=(saw(nodes=nodes, domains=2),)),
+                                            ("caches-and-nodes", "l3cache", (4, 3), "shm ucx", 2)):
+        machine = {"HWLOC_THISSYSTEM": "1", "HWLOC_SYNTHETIC": f"package:2 {level}:1 core:1 pu:1"}
+        yield forcing(Job(f"domains/{name}", ranks, cases, over=over, environment=machine, bound=True,
+                          proofs=(saw(nodes=nodes, domains=2),)),
                       by_level(algorithms), only=False)
 
 
@@ -157,7 +153,9 @@ def selection():
     yield Job("selection/listed", 5, f"{cases} intercommunicator",
               open_mpi={"coll": "qpchain,basic,libnbc,self,inter"},
               proofs=tuple(fell_back(name, "intercommunicator")
-                           for name in (*forms_of("allreduce"), "barrier")))
+                           for name in (*forms_of("allreduce"), "barrier"))
+              # Open MPI 4.1 makes the intercommunicator with this.
+              + (may_fall_back("allgatherv", "intercommunicator"),))
     # Between libnbc at 10 and tuned at 30.
     yield Job("selection/low-priority", 2, "barriers=5 start_is_local", over=None,
               qpchain={"priority": 20}, proofs=(ran("iallreduce"), did_not_run("barrier")))
@@ -178,7 +176,7 @@ def diagnosis():
     yield Job("diagnosis/fatal-mismatch", 2, "mismatch_is_fatal", ends_in_error=True, proofs=(
         mismatch("allreduce", "MPI_COMM_WORLD", "rank 0 has 32 bytes, rank 1 has 16$"),))
     yield Job("diagnosis/root", 3, "mismatched_root", qpchain={"bcast_algorithm": "pipelined"},
-              proofs=(mismatch("bcast", "root", "rank 1 .*root 0, rank 2 .*1$"),))
+              proofs=(mismatch("bcast", "root", "rank 0 has root 0, rank 2 has root 1$"),))
     yield Job("diagnosis/stall", 2, "stall", qpchain={"stall_seconds": 1}, proofs=(prints(
         r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
         r"\(.+, .*barrier, .*shm, .*credit.*\)$"),))
@@ -207,7 +205,7 @@ def parameters(algorithms):
     yield refused("priority", {"priority": "high"}, "high", "100")
     yield refused("past-limit", {"bulk_fragment": "65M"}, "65M", "4096", "67108864")
     yield refused("queue-form", {"receive_queues": "Q,128,8"}, "P,", "S,")
-    yield refused("queue-count", {"receive_queues": "P,128,8:P,128,8"}, "five")
+    yield refused("queue-count", {"receive_queues": "P,128,8:P,128,8"}, "one entry or 5")
     yield refused("queue-contradiction", {"receive_queues": "P,4096,8,16"}, "rd_low", "rd_num")
     yield refused("bad-on-one-rank", {}, "auto", last_rank={"progress": "sometimes"})
     yield refused("unequal-algorithms", {}, "ring", last_rank={"allreduce_algorithm": "ring"})
@@ -242,14 +240,27 @@ def faults():
               proofs=(nothing_left, prints(r"^qpchain: .*/dev/shm", least=0, most=3)))
     yield Job("faults/leftovers", 3, "barriers=1", open_mpi=over_tcp, qpchain={"progress": "thread"},
               around_job=(f"{HERE}/private-shm", "1g"), proofs=(nothing_left,))
+    yield Job("faults/private-memory", 3, "private_memory", open_mpi=over_tcp)
+    # Both jobs print to one file, so each line of the report comes twice.
+    yield Job("faults/two-jobs", 2, "beside_other_job=0", open_mpi=over_tcp,
+              around_job=(f"{HERE}/with-twin-job",), proofs=(ran("allreduce", 4000),))
     yield Job("faults/killed-rank", 2, "counters killed_rank", open_mpi=over_tcp, seconds=30,
               around_job=(f"{HERE}/private-shm", "1g"), ends_in_error=True,
               proofs=(nothing_left, prints("^ok counters"), prints("signal 9")))
 
 
+def soak():
+    yield Job("soak/brief", 3, "--threads=multiple soak=20000", qpchain={"progress": "thread"})
+
+
+def long_jobs(_algorithms):
+    yield Job("soak/long", 2, "--threads=multiple soak=10000000", seconds=3600)
+
+
 def without_verbs(algorithms):
     return [*every_algorithm(algorithms), *every_transport(), *semantics(), *topologies(algorithms),
-            *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults()]
+            *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults(),
+            *soak()]
 
 
 def verbs_algorithms(algorithms):

@@ -42,6 +42,7 @@ class Job:
     open_mpi: dict = field(default_factory=dict)
     environment: dict = field(default_factory=dict)
     round_robin: bool = False
+    bound: bool = False
     # Commands that go in front of mpirun, of every rank, and of the last rank alone.
     around_job: tuple = ()
     around_ranks: tuple = ()
@@ -89,7 +90,7 @@ class Launcher:
 
     def command(self, job):
         open_mpi = dict(OPEN_MPI)
-        options = ["--bind-to", "none"]
+        options = ["--bind-to", "core:overload-allowed" if job.bound else "none"]
         if isinstance(job.ranks, int):
             size = job.ranks
             options += ["--oversubscribe"]

@@ -119,6 +119,14 @@ def did_not_run(collective):
     return proof
 
 
+def may_fall_back(collective, reason):
+    def proof(outcome):
+        rows = outcome.rows("fallbacks", collective=collective, reason=reason)
+        outcome.report = [row for row in outcome.report if row not in rows]
+        return ()
+    return proof
+
+
 def fell_back(collective, reason):
     def proof(outcome):
         rows = outcome.rows("fallbacks", collective=collective, reason=reason)

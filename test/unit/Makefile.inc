@@ -1,0 +1,34 @@
+check_LTLIBRARIES += libunit_harness.la
+libunit_harness_la_SOURCES = \
+    test/unit/harness/cluster.cpp test/unit/harness/cluster.hpp \
+    test/unit/harness/dice.hpp \
+    test/unit/harness/exercise.cpp test/unit/harness/exercise.hpp \
+    test/unit/harness/heap.hpp \
+    test/unit/harness/loose_wires.cpp test/unit/harness/loose_wires.hpp \
+    test/unit/harness/post_office.hpp \
+    test/unit/harness/schedule.cpp test/unit/harness/schedule.hpp
+harness_libraries = libunit_harness.la librandom_calls.la libinspect.la libengine.la libkernels.la \
+    libcollectives.la libchain_build.la libqp_setup.la libshm_transport.la libpml_transport.la
+case_runner = test/unit/harness/cases.cpp test/unit/harness/cases.hpp
+
+check_PROGRAMS += test/unit/engine_test test/unit/threads_test
+TESTS += test/unit/engine_test test/unit/threads_test
+test_unit_engine_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp \
+    test/unit/collective_cases.cpp \
+    test/unit/fault_cases.cpp \
+    test/unit/resource_cases.cpp \
+    test/unit/settings_cases.cpp \
+    test/unit/transport_cases.cpp
+test_unit_engine_test_LDADD = \
+    $(harness_libraries) libtransport_contract.la $(SETTINGS_LIBS) $(CMOCKA_LIBS)
+test_unit_threads_test_SOURCES = $(case_runner) test/unit/thread_cases.cpp
+test_unit_threads_test_LDADD = $(harness_libraries) libsupport.la $(CMOCKA_LIBS)
+
+if HAVE_MLX5
+if HAVE_EFA
+check_PROGRAMS += test/unit/device_test
+TESTS += test/unit/device_test
+endif
+endif
+test_unit_device_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp test/unit/device_cases.cpp
+test_unit_device_test_LDADD = $(harness_libraries) $(verbs_model_libraries) $(CMOCKA_LIBS)

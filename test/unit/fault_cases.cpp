@@ -1,0 +1,185 @@
+// What goes wrong between ranks: disagreements, broken queue pairs and damaged messages. Each call
+// must end, right or with an error, and leave its buffers alone afterwards.
+#include <chrono>
+#include <thread>
+
+#include "qp-setup/wire.hpp"
+#include "test/unit/harness/cases.hpp"
+#include "test/unit/harness/schedule.hpp"
+
+namespace qpchain::unit {
+namespace {
+
+std::vector<Call> allreduces(std::uint64_t bytes, Rank size) {
+    return same_calls({.collective = Collective::allreduce, .bytes = bytes}, size);
+}
+
+void run_to_the_end(Schedule& schedule) {
+    schedule.keep_polling();
+    schedule.run_until([&] { return schedule.is_finished(); });
+    schedule.turns(500);
+    schedule.verify();
+}
+
+TEST_CASE(unequal_sizes_fail_both_ranks_and_spare_the_buffers) {
+    for_seeds(60, [](std::uint64_t seed) {
+        Dice dice(seed);
+        const std::uint64_t longer = dice.one_of({32U, 5000U, 200'000U});
+        const std::uint64_t shorter = dice.one_of({std::uint64_t{16}, longer / 2});
+        Cluster cluster(
+            random_cluster(2, {dice.one_of({Medium::wires, Medium::shm, Medium::pml})}, seed));
+        Schedule schedule(cluster);
+        Exercise& exercise =
+            schedule.add(schedule.add_series(Form::blocking), allreduces(longer, 2),
+                         &find_algorithm(Collective::allreduce, "recursive_doubling"));
+        exercise[1].call.bytes = exercise[1].traits.agreed_bytes = shorter;
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::mismatch), 2);
+        expect_text(cluster.printed(), cat("mismatch in allreduce on team 1: rank 0 has ", longer,
+                                           " bytes, rank 1 has ", shorter));
+    });
+}
+
+TEST_CASE(a_mismatch_reaches_ranks_that_agree_with_each_other) {
+    for_seeds(30, [](std::uint64_t seed) {
+        const auto size = static_cast<Rank>(3 + seed % 5);
+        Cluster cluster(random_cluster(static_cast<PeerId>(size), {Medium::wires}, seed));
+        Schedule schedule(cluster);
+        Exercise& exercise = schedule.add(schedule.add_series(Form::nonblocking),
+                                          allreduces(seed % 2 == 0 ? 64 : 90'000, size));
+        exercise[size - 1].traits.operation = Operation::max;
+        Exercise& bystander =
+            schedule.add(schedule.add_series(Form::nonblocking), allreduces(64, size));
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::mismatch), size);
+        EXPECT(bystander[0].outcome() == Outcome::success);
+        expect_text(cluster.printed(), cat("has MPI_SUM, rank ", size - 1, " has MPI_MAX"));
+    });
+}
+
+TEST_CASE(a_stall_is_reported_once_and_the_call_still_ends) {
+    Cluster cluster({.engine = {.stall_seconds = 1}});
+    Schedule schedule(cluster);
+    Series& series = schedule.add_series(Form::blocking);
+    schedule.add(series, same_calls({}, 2), nullptr, 11);
+    schedule.run();
+    schedule.add(series, same_calls({}, 2));
+    schedule.pause(1);
+    const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    while (cluster.printed().empty() && std::chrono::steady_clock::now() < limit) {
+        schedule.turns(100);
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    schedule.pause(1, false);
+    run_to_the_end(schedule);
+    EXPECT_EQUAL(schedule.count(Outcome::success), 4);
+    const std::string printed = cluster.printed();
+    expect_text(printed,
+                "stall in barrier #12 on team 1: rank 0 waits for rank 1 (host node0, "
+                "role barrier, transport wires, credits ");
+    EXPECT_EQUAL(std::count(printed.begin(), printed.end(), '\n'), 1);
+}
+
+TEST_CASE(a_queue_pair_that_breaks_at_any_moment_ends_every_call) {
+    std::size_t failed_calls = 0;
+    for_seeds(240, [&](std::uint64_t seed) {
+        Dice dice(seed);
+        Cluster cluster(random_cluster(2, {Medium::wires}, seed));
+        Schedule schedule(cluster);
+        schedule.add_mixture(3, 4, 60 * KiB);
+        schedule.keep_polling();
+        const std::string_view role = cluster.options().table.roles[seed % role_count].name;
+        schedule.turns(dice.one_of({100U, 400U, 2000U}) + dice.below(300));
+        const PeerId owner = dice.below(2);
+        if (!cluster.wires().break_pair(owner, 1 - owner, role)) return;
+        run_to_the_end(schedule);
+        const std::size_t failed = schedule.count(Outcome::link_failed);
+        failed_calls += failed;
+        if (failed > 0) expect_text(cluster.printed(), " queue pair over loose wires");
+    });
+    EXPECT(failed_calls > 0);
+}
+
+TEST_CASE(ranks_that_are_not_on_a_broken_link_fail_too) {
+    for_seeds(40, [](std::uint64_t seed) {
+        Cluster cluster(random_cluster(4, {Medium::wires}, seed));
+        Schedule schedule(cluster);
+        Series& series = schedule.add_series(Form::blocking);
+        const Algorithm& ring = find_algorithm(Collective::allreduce, "ring");
+        schedule.add(series, allreduces(80'000, 4), &ring);
+        schedule.run();
+        EXPECT(cluster.wires().break_pair(0, 1, "regular"));
+        schedule.add(series, allreduces(80'000, 4), &ring);
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::success), 4);
+        expect_text(cluster[0].printed(), "rank 0 lost rank 1 on node0: the wire was cut");
+    });
+}
+
+// The first message of the role that is long enough gets one byte of its header changed.
+void expect_damage_refused(std::string_view role, std::size_t byte, std::string_view cause) {
+    within(cat("byte ", byte, " on ", role), [&] {
+        Cluster cluster({});
+        Schedule schedule(cluster);
+        Series& series = schedule.add_series(Form::blocking);
+        schedule.add(series, allreduces(50'000, 2));
+        schedule.run();
+        bool damaged = false;
+        cluster.wires().tamper = [&](Parcel& parcel) {
+            if (parcel.label != role || parcel.bytes.size() < sizeof(Envelope) + 1 ||
+                parcel.bytes.size() <= byte || std::exchange(damaged, true))
+                return;
+            parcel.bytes[byte] ^= std::byte{0x80};
+        };
+        schedule.add(series, allreduces(50'000, 2));
+        run_to_the_end(schedule);
+        EXPECT(schedule.count(Outcome::success) < 4);
+        expect_text(cluster.printed(), cause);
+    });
+}
+
+TEST_CASE(damaged_lengths_and_offsets_are_refused_before_use) {
+    constexpr std::size_t kind = offsetof(Envelope, root) - 1;
+    constexpr std::size_t grant = sizeof(ControlKind) + sizeof(Envelope);
+    expect_damage_refused("regular", kind, "malformed message");
+    expect_damage_refused("regular", kind - 1, "expects nothing");
+    expect_damage_refused("regular", sizeof(Envelope) + offsetof(Offer, bytes) + 5, "mismatch");
+    expect_damage_refused("credit", 0, "malformed control message");
+    expect_damage_refused("credit", sizeof(ControlKind) + kind, "malformed notice");
+    expect_damage_refused("credit", grant + offsetof(Grant, offset) + 7,
+                          "malformed ready-to-receive");
+    expect_damage_refused("credit", grant + offsetof(Grant, bytes) + 7,
+                          "malformed ready-to-receive");
+    expect_damage_refused("credit", grant + offsetof(Grant, delivery), "was not offered");
+}
+
+TEST_CASE(a_damaged_handshake_is_refused) {
+    for (const std::size_t byte : {offsetof(HandshakeHeader, kind), offsetof(HandshakeHeader, role),
+                                   offsetof(HandshakeHeader, fabric)}) {
+        Cluster cluster({});
+        bool damaged = false;
+        cluster.post_office().tamper = [&](Letter& letter) {
+            if (!std::exchange(damaged, true))
+                letter.bytes[Mailbox::prefix_bytes + byte] = std::byte{99};
+        };
+        Schedule schedule(cluster);
+        schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2));
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::link_failed), 2);
+        expect_text(cluster.printed(), "malformed handshake");
+    }
+}
+
+TEST_CASE(unequal_settings_stop_the_job_by_name) {
+    Cluster cluster({.adjust = [](NetworkSetup& setup) {
+        setup.agreed_settings = cat("first=1\nsecond=", setup.self + 5, '\n');
+    }});
+    Schedule schedule(cluster);
+    schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2));
+    run_to_the_end(schedule);
+    expect_text(cluster[0].stop_cause(),
+                "coll_qpchain_second must be the same on all ranks: rank 0 has 5, rank 1 has 6");
+}
+
+}  // namespace
+}  // namespace qpchain::unit

@@ -1,0 +1,160 @@
+#include "test/unit/harness/cluster.hpp"
+
+#include "transport/pml/pml_transport.hpp"
+
+namespace qpchain::unit {
+
+std::string_view name_of(Medium medium) {
+    return std::array{"wires", "shm", "pml", "device"}[static_cast<std::size_t>(medium)];
+}
+
+ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint64_t seed) {
+    Dice dice(mix(seed, size));
+    ClusterOptions options{.size = size, .seed = dice.roll(), .media = std::move(media)};
+    options.engine.run_ahead = dice.one_of({1024U, 8192U, 262144U});
+    options.engine.oversubscribed = !dice.one_in(4);
+    options.table.bulk_fragment = dice.one_of({4096U, 4099U, 20000U, 524288U});
+    options.wires = random_wire_options(dice);
+    options.shm.attach = !dice.one_in(3);
+    if (dice.one_in(4)) return options;
+
+    std::vector<std::string> entries;
+    for (std::size_t role = 0; role < role_count; ++role) {
+        const std::uint32_t rd_num = dice.one_of({2U, 2U, 3U, 5U, 16U});
+        const std::uint32_t bytes = static_cast<Role>(role) == Role::regular
+                                        ? dice.one_of({128U, 333U, 4096U, 40000U})
+                                        : control_message_bytes;
+        const std::uint32_t rd_low = 1 + dice.below(rd_num - 1);
+        const std::uint32_t rd_win = 2 + dice.below(rd_num - 1);
+        entries.push_back(
+            cat("P,", bytes, ',', rd_num, ',', rd_low, ',', rd_win, ',', 1 + dice.below(2)));
+    }
+    apply_receive_queues(options.table, join(entries, ":"));
+    return options;
+}
+
+Process::Process(Cluster& cluster, PeerId self)
+    : cluster_(cluster), self_(self), engine_(cluster.options().engine, network_setup(), *this) {
+    if (cluster.options().progress_thread)
+        engine_.enable_progress_thread([] { return ThreadPlacement{}; });
+}
+
+Process::~Process() {
+    engine_.shut_down();
+}
+
+NetworkSetup Process::network_setup() {
+    const ClusterOptions& options = cluster_.options();
+    NetworkSetup setup{.self = self_,
+                       .job_size = options.size,
+                       .table = options.table,
+                       .agreed_settings = "first=1\nsecond=2\n"};
+    for (const Medium medium : options.media) {
+        const auto open = [this, medium, &options](Mailbox& mailbox) {
+            if (medium == Medium::wires) return cluster_.wires().open(self_);
+            if (medium == Medium::shm) return open_shm_transport(options.shm);
+            return medium == Medium::pml ? open_pml_transport(mailbox) : options.open_device(self_);
+        };
+        setup.transports.push_back({.name = name_of(medium),
+                                    .open = open,
+                                    .same_node_only = medium == Medium::shm,
+                                    .has_receive_modes = medium == Medium::device});
+    }
+    if (options.adjust) options.adjust(setup);
+    return setup;
+}
+
+bool Process::take_turn() {
+    const HeapScope watched(true);
+    return engine_.progress();
+}
+
+std::shared_ptr<Stream> Process::open_stream(std::uint64_t key, const Members& members, Form form) {
+    const Engine::Guard guard(engine_);
+    return streams_[key].stream = guard.workspace().streams.open(key, members, form);
+}
+
+void Process::close_stream(std::uint64_t key) {
+    const Engine::Guard guard(engine_);
+    guard.workspace().streams.close(*streams_.at(key).stream);
+    streams_.erase(key);
+}
+
+Plan& Process::make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key) {
+    const Engine::Guard guard(engine_);
+    OpenStream& open = streams_.at(stream_key);
+    std::shared_ptr<Plan>& plan = open.plans.emplace_back();
+    const HeapScope watched(true);
+    plan = std::make_shared<Plan>(std::move(chain), traits, open.stream, guard.workspace().network);
+    return *plan;
+}
+
+std::string Process::printed() const {
+    const std::lock_guard lock(printing_);
+    return printed_;
+}
+
+EngineCounters Process::counters() {
+    return Engine::Guard(engine_).workspace().counters;
+}
+
+std::string_view Process::transport_to(PeerId peer, Role role) {
+    const Engine::Guard guard(engine_);
+    const Channel& channel = guard.workspace().network.link_to(peer).channel(role);
+    return channel.is_open() ? channel.fabric().source().name : "none";
+}
+
+Traffic Process::traffic(Role role) {
+    const Engine::Guard guard(engine_);
+    Traffic total;
+    for (const std::unique_ptr<Link>& link : guard.workspace().network.links()) {
+        total.messages += link->channel(role).traffic().messages;
+        total.bytes += link->channel(role).traffic().bytes;
+    }
+    return total;
+}
+
+PeerLocation Process::locate(PeerId peer) {
+    const PeerId per_node = cluster_.options().ranks_per_node;
+    return {cat("node", peer / per_node), peer / per_node == self_ / per_node};
+}
+
+void Process::send(Letter letter) {
+    cluster_.post_office().send(self_, std::move(letter));
+}
+
+void Process::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
+    cluster_.post_office().collect(self_, arrived, departed);
+}
+
+void Process::progress() {
+    engine_.on_host_progress();
+    const HeapScope unwatched(false);
+    if (while_waiting) while_waiting();
+}
+
+void Process::print(std::string_view line) {
+    const HeapScope unwatched(false);
+    const std::lock_guard lock(printing_);
+    printed_ += cat(line, '\n');
+}
+
+Cluster::Cluster(ClusterOptions options)
+    : options_(std::move(options)),
+      post_office_(options_.size, mix(options_.seed, 1)),
+      wires_(options_.wires, mix(options_.seed, 2)) {
+    for (PeerId self = 0; self < options_.size; ++self) processes_.emplace_back(*this, self);
+}
+
+void Cluster::move_media() {
+    wires_.step();
+    if (options_.move_device) options_.move_device();
+}
+
+std::string Cluster::printed() const {
+    std::string text;
+    for (const Process& process : processes_) text += process.printed();
+    return text;
+}
+
+}  // namespace qpchain::unit

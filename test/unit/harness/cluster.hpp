@@ -1,0 +1,118 @@
+// Many ranks in one process: an engine each, with the host's part played by the test.
+#pragma once
+
+#include <deque>
+
+#include "chain/engine/engine.hpp"
+#include "test/unit/harness/loose_wires.hpp"
+#include "test/unit/harness/post_office.hpp"
+#include "transport/shm/shm_transport.hpp"
+
+namespace qpchain::unit {
+
+enum class Medium : std::uint8_t { wires, shm, pml, device };
+
+std::string_view name_of(Medium medium);
+
+struct ClusterOptions {
+    PeerId size = 2;
+    std::uint64_t seed = 0;
+    std::vector<Medium> media{Medium::wires};
+    PeerId ranks_per_node = 1U << 30;
+    EngineOptions engine{};
+    SetupTable table{};
+    WireOptions wires{};
+    ShmOptions shm{};
+    std::function<std::unique_ptr<Transport>(PeerId)> open_device{};
+    // Called between turns, for a device that nothing else moves.
+    std::function<void()> move_device{};
+    std::function<void(NetworkSetup&)> adjust{};
+    bool progress_thread = false;
+};
+
+// Draws the queues, the run-ahead, the fragments and the transports' manners: mostly tiny.
+ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint64_t seed);
+
+class Cluster;
+
+class Process final : public Host {
+public:
+    Process(Cluster& cluster, PeerId self);
+    ~Process() override;
+
+    Engine& engine() { return engine_; }
+    bool take_turn();
+    // These live until the process ends, unless closed.
+    std::shared_ptr<Stream> open_stream(std::uint64_t key, const Members& members, Form form);
+    void close_stream(std::uint64_t key);
+    Plan& make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key);
+
+    // One line after another.
+    std::string printed() const;
+    const std::string& stop_cause() const { return stop_cause_; }
+    EngineCounters counters();
+    // The name of the transport, or "none".
+    std::string_view transport_to(PeerId peer, Role role);
+    // What this process has sent to all its peers.
+    Traffic traffic(Role role);
+
+    // What a blocking call does while it waits, beside re-entering its own engine.
+    std::function<void()> while_waiting;
+
+private:
+    struct OpenStream {
+        std::shared_ptr<Stream> stream;
+        std::vector<std::shared_ptr<Plan>> plans;
+    };
+
+    PeerLocation locate(PeerId peer) override;
+    void send(Letter letter) override;
+    void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
+    void progress() override;
+    void print(std::string_view line) override;
+    void stop_job(const std::string& cause) override { stop_cause_ = cause; }
+    NetworkSetup network_setup();
+
+    Cluster& cluster_;
+    PeerId self_;
+    mutable std::mutex printing_;
+    std::string printed_;
+    std::string stop_cause_;
+    Engine engine_;
+    std::map<std::uint64_t, OpenStream> streams_;
+};
+
+class Cluster {
+public:
+    explicit Cluster(ClusterOptions options);
+
+    const ClusterOptions& options() const { return options_; }
+    PeerId size() const { return options_.size; }
+    Process& operator[](PeerId process) { return processes_[process]; }
+    LooseWires& wires() { return wires_; }
+    PostOffice& post_office() { return post_office_; }
+
+    std::uint64_t next_number() { return ++last_number_; }
+    // What moves with no help from any process.
+    void move_media();
+    // All that the processes have printed.
+    std::string printed() const;
+
+    // Keeps what the engines may refer to until they are gone.
+    template <class T, class... Arguments>
+    T& make(Arguments&&... arguments) {
+        auto made = std::make_shared<T>(std::forward<Arguments>(arguments)...);
+        kept_.push_back(made);
+        return *made;
+    }
+
+private:
+    ClusterOptions options_;
+    PostOffice post_office_;
+    LooseWires wires_;
+    std::vector<std::shared_ptr<void>> kept_;
+    std::uint64_t last_number_ = 0;
+    std::deque<Process> processes_;
+};
+
+}  // namespace qpchain::unit
