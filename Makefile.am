@@ -5,11 +5,12 @@ AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) -fvisibility=hidden -pthread
 # Fused multiply-add would make a product's bits depend on the CPU that computed it.
 AM_CXXFLAGS = -std=c++20 $(WARNING_FLAGS) -fvisibility=hidden -ffp-contract=off -pthread
 
-EXTRA_DIST = LICENSE autogen.sh docs scripts
+EXTRA_DIST = LICENSE README.md autogen.sh debian docs scripts .clang-format .clang-tidy .shellcheckrc
 CLEANFILES =
 noinst_HEADERS =
 noinst_LTLIBRARIES =
 bin_PROGRAMS =
+EXTRA_PROGRAMS =
 check_LTLIBRARIES =
 check_PROGRAMS =
 TESTS =

@@ -83,7 +83,7 @@ Communicator::~Communicator() {
     // Streams give their memory back to the engine, so they must go under the guard.
     blocking_ = {};
     others_.clear();
-    job_.forget(std::move(roster_));
+    job_.forget(roster_);
 }
 
 void Communicator::set_reproducible(bool reproducible) {

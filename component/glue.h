@@ -3,9 +3,9 @@
  * return MPI error codes. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <stdbool.h> /* NOLINT(modernize-deprecated-headers) */
+#include <stddef.h>  /* NOLINT(modernize-deprecated-headers) */
+#include <stdint.h>  /* NOLINT(modernize-deprecated-headers) */
 
 #ifdef __cplusplus
 extern "C" {

@@ -79,8 +79,9 @@ std::shared_ptr<Roster> Job::roster_of(std::vector<PeerId> peers) {
     return roster;
 }
 
-void Job::forget(std::shared_ptr<Roster> roster) {
+void Job::forget(std::shared_ptr<Roster>& roster) {
     if (roster.use_count() == 1) rosters_.erase(roster->hash);
+    roster.reset();
 }
 
 const std::shared_ptr<const Topology>& Job::topology_of(Roster& roster) {

@@ -28,7 +28,7 @@ public:
     Tally& tally() { return tally_; }
 
     std::shared_ptr<Roster> roster_of(std::vector<PeerId> peers);
-    void forget(std::shared_ptr<Roster> roster);
+    void forget(std::shared_ptr<Roster>& roster);
     const std::shared_ptr<const Topology>& topology_of(Roster& roster);
 
     // A name for a new communicator that all its ranks find without a message. Context ids are

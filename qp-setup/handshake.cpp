@@ -145,14 +145,12 @@ bool Handshake::choose(Role role) {
         move_on(role, "the peer is on another node");
     } else if (identity && is_refusal(identity->header)) {
         move_on(role, cat("at the peer, ", text_of(identity->body)));
-    } else if (!introduce(negotiation.fabric)) {
+    } else if (!introduce(negotiation.fabric) || (fabric.transport() != nullptr && !identity)) {
         return false;
     } else if (fabric.transport() == nullptr) {
         move_on(role, fabric.refusal());
-    } else if (identity) {
-        offer(role);
     } else {
-        return false;
+        offer(role);
     }
     return true;
 }

@@ -63,7 +63,7 @@ private:
 
     bool step(Role role);
     bool choose(Role role);
-    bool introduce(std::uint8_t fabric);
+    bool introduce(std::uint8_t index);
     void offer(Role role);
     bool read_reply(Role role, HandshakeKind expected);
     void move_on(Role role, std::string_view refusal);

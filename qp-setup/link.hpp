@@ -78,7 +78,7 @@ private:
     friend class Network;
 
     void start_connecting(Role role);
-    bool read_control(Channel& channel);
+    bool read_control(Channel& control);
     bool read_data(Role role, bool& drain);
     bool return_credits();
     template <class Work>

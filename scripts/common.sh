@@ -113,13 +113,23 @@ unit_tests() {
     return $status
 }
 
-# sanitized_tests NAME SANITIZERS [MAKE ARGUMENT...] does the same in a build of its own.
-sanitized_tests() {
-    local name=$1 flags="-Og -g1 -fno-omit-frame-pointer -fsanitize=$2 -fno-sanitize-recover=all"
-    shift 2
-    configure_in "$work/$name" CFLAGS="$flags" CXXFLAGS="$flags -D_GLIBCXX_ASSERTIONS"
-    "$root/scripts/merge-sources" "$work/$name" %
-    unit_tests "$name" "$work/$name" "$@"
+# configure_sanitized NAME CC CXX FLAG... makes a build of its own for unit_tests.
+configure_sanitized() {
+    local flags="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all ${*:4}"
+    configure_in "$work/$1" CC="$2" CXX="$3" CFLAGS="$flags" CXXFLAGS="$flags -D_GLIBCXX_ASSERTIONS"
+    "$root/scripts/merge-sources" "$work/$1" %
+}
+
+# runs_main_job PREFIX checks barrier and allreduce with an installed qpchain, and that it ran them.
+runs_main_job() {
+    local output
+    output=$(OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+        "$1/bin/qpchain" run -n 2 --oversubscribe --mca coll_qpchain_report 1 \
+        --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo --mca pml ob1 \
+        --mca mpi_yield_when_idle 1 "$1/bin/qpchain-bench" -c -i 5 -s 8,1M barrier allreduce 2>&1) &&
+        [[ $output == *'collective=barrier algorithm='*'collective=allreduce algorithm='* ]] && return
+    echo "$output"
+    return 1
 }
 
 # The command that runs the MPI tests against the release build.

@@ -7,4 +7,5 @@ libsupport_la_SOURCES = \
     support/file_descriptor.hpp \
     support/pages.hpp \
     support/parameter.cpp support/parameter.hpp \
+    support/recycler.hpp \
     support/text.cpp support/text.hpp

@@ -1,5 +1,5 @@
 noinst_HEADERS += test/cmocka.hpp
-EXTRA_DIST += test/layers
+EXTRA_DIST += test/layers test/apps
 
 include test/unit/Makefile.inc
 include test/kernels/Makefile.inc
@@ -7,4 +7,6 @@ include test/collectives/Makefile.inc
 include test/device-model/Makefile.inc
 include test/verbs/Makefile.inc
 include test/ucx/Makefile.inc
+include test/fuzz/Makefile.inc
 include test/mpi/Makefile.inc
+include test/ompi5/Makefile.inc

@@ -16,10 +16,11 @@ extern "C" {
 
 #define FAIL_TEST(text) _assert_true(0, std::string(text).c_str(), __FILE__, __LINE__)
 
-#define ASSERT_CONTAINS(text, part)                                            \
-    do {                                                                       \
-        const std::string whole_text(text);                                    \
-        const std::string wanted_part(part);                                   \
-        if (whole_text.find(wanted_part) == std::string::npos)                 \
-            FAIL_TEST("\"" + whole_text + "\" lacks \"" + wanted_part + "\""); \
-    } while (false)
+inline void assert_contains_at(const std::string& text, std::string_view part, const char* file,
+                               int line) {
+    if (text.find(part) != std::string::npos) return;
+    const std::string complaint = '"' + text + "\" lacks \"" + std::string(part) + '"';
+    _assert_true(0, complaint.c_str(), file, line);
+}
+
+#define ASSERT_CONTAINS(text, part) assert_contains_at(text, part, __FILE__, __LINE__)

@@ -26,6 +26,9 @@ Number bump(std::atomic<Number>& counter) {
     return next;
 }
 
+// Set in the progress thread while it stands in for an application thread.
+thread_local bool thread_is_in_host = false;
+
 class BlockingCall final : public Completion {
 public:
     void complete(Outcome outcome) noexcept override {
@@ -121,6 +124,10 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
     if (helper != nullptr) helper->notify(urgent);
 }
 
+void Engine::note_visit() {
+    if (shared_ && !thread_is_in_host) bump(caller_visits_);
+}
+
 bool Engine::on_host_progress() {
     if (!busy_.load(std::memory_order_relaxed) && bump(idle_visits_) % idle_visits_per_pass != 0)
         return false;
@@ -129,7 +136,7 @@ bool Engine::on_host_progress() {
         guard.release();
         return progress();
     }
-    if (shared_) bump(caller_visits_);
+    note_visit();
     Completion* completion = executor_.resume(spins_ / resumptions_per_budget);
     if (completion == nullptr) return false;
     leave_and_do_chores(guard);
@@ -140,7 +147,7 @@ bool Engine::on_host_progress() {
 bool Engine::progress() {
     bool worked = carry_mail(false);
     Guard guard(*this);
-    if (shared_) bump(caller_visits_);
+    note_visit();
     for (int passes = 0; passes < passes_per_visit && executor_.pass(Caller::application);
          ++passes) {
         worked = true;
@@ -239,10 +246,19 @@ void Engine::deliver_mail() {
 
 Engine::Finding Engine::work() {
     if (callers_at_the_door_.load(std::memory_order_relaxed) > 0) return Finding::waiting;
-    const std::unique_lock lock(mutex_, std::try_to_lock);
+    std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return Finding::waiting;
     if (!shared_ || executor_.running() == 0) return Finding::nothing;
-    return executor_.pass(Caller::progress_thread) ? Finding::worked : Finding::waiting;
+    if (!options_.concurrent_callers || !awaits_mail_.load(std::memory_order_relaxed))
+        return executor_.pass(Caller::progress_thread) ? Finding::worked : Finding::waiting;
+
+    // Only the host can move the pml transport's messages, and this one lets any thread in.
+    lock.unlock();
+    thread_is_in_host = true;
+    const bool worked = progress();
+    if (!worked) host_.progress();
+    thread_is_in_host = false;
+    return worked ? Finding::worked : Finding::waiting;
 }
 
 bool Engine::arm(std::vector<int>& descriptors) {

@@ -2,7 +2,8 @@
 //
 // Three things never happen under the lock: the host's point-to-point calls, user operations and
 // completions. Each may re-enter the engine. They are chores, which application threads do between
-// passes and the progress thread leaves alone.
+// passes. The progress thread leaves them alone, unless it must drive the host for the pml
+// transport.
 #pragma once
 
 #include <atomic>
@@ -86,6 +87,7 @@ private:
     Outcome run_in_full(Guard& guard, Plan& plan, const Operands& operands, Position position);
     void give_host_a_turn();
     void start_thread();
+    void note_visit();
     void lock_for_caller();
     bool leave_and_do_chores(Guard& guard);
     bool do_one_chore();

@@ -53,7 +53,7 @@ ProgressThread::ProgressThread(BackgroundWork& work, ThreadPlacement placement)
     if (!bell_) throw system_failure("eventfd");
     descriptors_.reserve(8);
     const SignalsBlocked blocked;
-    thread_ = std::thread([this] { main(); });
+    thread_ = std::thread([this] { serve(); });
     pthread_setname_np(thread_.native_handle(), "qpchain");
 }
 
@@ -118,7 +118,7 @@ bool ProgressThread::rest(std::int64_t microseconds, std::uint64_t starts_seen) 
     return woken;
 }
 
-void ProgressThread::main() {
+void ProgressThread::serve() {
     settle_in();
     const bool has_processor = placement_.dedicated;
     const std::int64_t spin_us = has_processor ? spare_spin_us : shared_spin_us;

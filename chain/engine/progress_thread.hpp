@@ -48,7 +48,7 @@ public:
 private:
     enum class State : std::uint8_t { working, napping, asleep };
 
-    void main();
+    void serve();
     void settle_in() const;
     // For ever if `microseconds` is negative. True if a descriptor ended it.
     bool rest(std::int64_t microseconds, std::uint64_t starts_seen);

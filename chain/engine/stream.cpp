@@ -4,9 +4,6 @@
 
 namespace qpchain {
 
-StreamTable::StreamTable()
-    : early_memory_({.max_blocks_per_chunk = 16, .largest_required_pool_block = 64 * KiB}) {}
-
 std::shared_ptr<Stream> StreamTable::open(std::uint64_t key, const Members& members, Form form) {
     Stream& stream = find_or_add(key);
     stream.members = &members;

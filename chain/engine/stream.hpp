@@ -9,6 +9,8 @@
 #include "chain/engine/envelope.hpp"
 #include "chain/engine/host.hpp"
 
+#include "support/recycler.hpp"
+
 namespace qpchain {
 
 class Run;
@@ -80,8 +82,6 @@ struct Stream {
 
 class StreamTable {
 public:
-    StreamTable();
-
     std::shared_ptr<Stream> open(std::uint64_t key, const Members& members, Form form);
     void close(Stream& stream);
 
@@ -110,7 +110,7 @@ private:
     void offer_alias(Stream& stream, Lane& lane);
     static void send_sync(const Stream& stream, Lane& lane);
 
-    std::pmr::unsynchronized_pool_resource early_memory_;
+    Recycler early_memory_;
     std::unordered_map<std::uint64_t, std::shared_ptr<Stream>> by_key_;
     std::vector<Stream*> by_alias_;
     std::vector<std::uint32_t> free_aliases_;

@@ -37,7 +37,7 @@ public:
     void remove(std::uint32_t token) { entries_.erase(token); }
 
 private:
-    std::pmr::unsynchronized_pool_resource memory_;
+    Recycler memory_;
     std::pmr::map<std::uint32_t, Entry> entries_{&memory_};
     std::uint32_t last_token_ = 0;
 };

@@ -43,6 +43,7 @@ void qpchain_series_at_last_session(void (*hook)(void*)) {
 }
 
 /* Only what the launcher gave every process at the start: asking for more could block. */
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
 static char* look_up(uint32_t process, const char* key) {
     opal_process_name_t name = {.jobid = OMPI_PROC_MY_NAME->jobid, .vpid = process};
     char* text = NULL;

@@ -1,4 +1,5 @@
 // Long runs, and ranks that fall behind: calls complete, stay right and use bounded memory.
+#include <algorithm>
 #include <csignal>
 #include <deque>
 #include <thread>
@@ -130,6 +131,32 @@ const Case killed_rank("killed_rank", [] {
         }).detach();
     }
     for (;;) trial.run();
+});
+
+// The runner takes the link away. Calls are right until one returns an error, and nothing is
+// written after that.
+const Case outlives_its_link("outlives_its_link", [] {
+    const Group group(Neighbourhood::none);
+    MPI_Comm_set_errhandler(group.comm, MPI_ERRORS_RETURN);
+    const std::vector<int> ones(500'000, 1);
+    std::vector<int> sums(ones.size());
+    const auto all_are = [&sums](int value) {
+        return std::all_of(sums.begin(), sums.end(), [value](int sum) { return sum == value; });
+    };
+    double last_success = now();
+    for (int call = 0; allreduce(ones.data(), sums.data(), static_cast<int>(ones.size()), MPI_INT,
+                                 MPI_SUM, group.comm) == MPI_SUCCESS;
+         ++call) {
+        expect(all_are(group.size), cat("call ", call, " is wrong"));
+        if (call == 1) raise_event("transferring");
+        last_success = now();
+    }
+    expect(now() - last_success < 30, "the error took more than 30 s to come");
+    std::fill(sums.begin(), sums.end(), -1);
+    meet();
+    pause_for(500'000);
+    meet();
+    expect(all_are(-1), "the buffer was written after the error");
 });
 
 }  // namespace

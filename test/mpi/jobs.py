@@ -1,13 +1,13 @@
 """The table of jobs. Starting a job costs more than most cases do, so each job holds many."""
 
+import re
 from dataclasses import replace
 
 from launch import HERE, Job, variable
-from outcome import (all_roles, beyond_baseline, did_not_run, fell_back, forms_of, may_fall_back,
-                     no_report, one_message, prints, ran, ran_algorithms, saw)
+from outcome import (all_roles, did_not_run, fell_back, forms_of, may_fall_back, no_report,
+                     one_message, prints, ran, ran_algorithms, saw)
 
 TINY_QUEUES = "P,0,2,1:P,128,2,1:P,256,2,1:P,256,2,1:P,0,2,1"
-SHARED_QUEUES = "S,0,32,16,4:S,4096,32,16,4:S,256,32,16,4:S,256,32,16,4:S,0,32,16,4"
 # Low limits, so that modest messages have several fragments and senders are soon held back.
 SMALL_PIECES = {"bulk_fragment": "4k", "run_ahead": "16k"}
 
@@ -253,70 +253,15 @@ def soak():
     yield Job("soak/brief", 3, "--threads=multiple soak=20000", qpchain={"progress": "thread"})
 
 
-def long_jobs(_algorithms):
+def long_jobs(_launcher):
     yield Job("soak/long", 2, "--threads=multiple soak=10000000", seconds=3600)
 
 
-def without_verbs(algorithms):
+def without_verbs(launcher):
+    algorithms = launcher.algorithms()
     return [*every_algorithm(algorithms), *every_transport(), *semantics(), *topologies(algorithms),
             *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults(),
             *soak()]
-
-
-def verbs_algorithms(algorithms):
-    """Each round of algorithms meets another way of receiving. None is told the GID to use."""
-    no_retry = {"verbs_rnr_retry": 0}
-    settings = (no_retry,
-                no_retry | {"progress": "thread"},
-                {"receive_queues": SHARED_QUEUES},
-                no_retry | {"verbs_cache_bytes": 0, "verbs_posting": "classic"},
-                no_retry | SMALL_PIECES)
-    for index, chosen in enumerate(rounds_of(algorithms)):
-        yield forcing(on("verbs", f"algorithms-{index + 1}", 7, "sample",
-                         settings[index % len(settings)], seconds=300), chosen)
-
-
-def verbs_costs():
-    """Counted, not timed, because the device may be emulated."""
-    def job(name, small, large, *proofs, baseline=None):
-        return on("verbs", name, 2,
-                  f"barriers={small} small_allreduces={small} large_allreduces={large}",
-                  proofs=proofs, baseline=baseline)
-
-    short = job("cost-baseline", 10, 2)
-    yield short
-    yield job("cost-of-small-calls", 1010, 2, baseline=short, *(
-        beyond_baseline(key, 2000, 2199, transport="verbs") for key in ("work_requests", "doorbells")))
-    yield job("cost-of-large-calls", 10, 12,
-              beyond_baseline("registrations", 0, 0, transport="verbs"),
-              beyond_baseline("registration_hits", 10, 1000, transport="verbs"),
-              beyond_baseline("copied_bytes", 0, 0), baseline=short)
-
-
-def with_verbs(algorithms):
-    no_retry = {"verbs_rnr_retry": 0}
-    yield from verbs_algorithms(algorithms)
-    yield on("verbs", "inline", 2,
-             f"start_is_local {MEMORY} {REQUESTS} {PROGRESS} same_signature huge_elements "
-             "last_fragment=65536 mixture=200 no_thread mismatches_return mismatch_calls_handler",
-             no_retry, proofs=(all_roles("verbs"), *MISMATCH_LINES), seconds=300)
-    yield on("verbs", "thread", 3,
-             "--threads=multiple sleeping_rank all_asleep=200000 thread_sleeps wait_and_test "
-             "persistent_order freed_objects outstanding=400 threads_at_once=100 reproducible",
-             no_retry | {"progress": "thread", "reproducible": 1}, seconds=300)
-    yield on("verbs", "tiny-queues", 3,
-             "credit_stalls receiver_not_ready=1000 sample_world run_ahead=1000 barrier_holds",
-             no_retry | SMALL_PIECES | {"receive_queues": TINY_QUEUES},
-             proofs=(all_roles("verbs"),), seconds=300)
-    # With no transport named, as on a cluster.
-    yield forcing(Job("verbs/with-shm", (3, 2), "sample_world matrix_product", over="shm verbs",
-                      round_robin=True, seconds=300), by_level(algorithms), only=False)
-    # Root is exempt from the limit unless it gives up the capability.
-    yield Job("verbs/locked-memory-limit", 3, "four_mib sample_world", over="verbs pml",
-              qpchain={"transports": "verbs,pml"}, proofs=(one_message("locked", "64"),),
-              around_last_rank=("prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"),
-              seconds=300)
-    yield from verbs_costs()
 
 
 def documented(parameters):
@@ -332,3 +277,15 @@ def documented(parameters):
     if (count := sum(name.endswith("_algorithm") for name in parameters)) != 22:
         yield f"{count} collectives have an algorithm parameter"
     yield from (f"{name} has no help" for name, fields in parameters.items() if not fields.get("help"))
+    yield from differences_from_manual(parameters)
+
+
+def differences_from_manual(parameters):
+    """A row of docs/parameters.md begins with a parameter's name and its default."""
+    with open(f"{HERE}/../../docs/parameters.md", encoding="utf-8") as manual:
+        rows = dict(re.findall(r"^\| `([\w<>]+)` \| (?:`(.*?)`|none) \|", manual.read(), re.MULTILINE))
+    listed = {re.sub(r"^\w+_algorithm$", "<collective>_algorithm", name): fields.get("value")
+              for name, fields in parameters.items()}
+    for name in sorted(rows.keys() | listed.keys()):
+        if rows.get(name) != listed.get(name):
+            yield f"{name} is {listed.get(name)!r} in ompi_info, and {rows.get(name)!r} in the manual"

@@ -33,7 +33,7 @@ class Job:
     name: str
     # A number of ranks on this machine, or the number on each of several loopback nodes.
     ranks: int | tuple
-    # The arguments of mpi_cases.
+    # The arguments of mpi_cases, or of the program named below.
     cases: str
     # Exactly these transports must appear in the report. None if qpchain is not to run it all.
     over: str | None = "shm"
@@ -50,7 +50,11 @@ class Job:
     # Functions from outcome.py, beside those that every job must satisfy.
     proofs: tuple = ()
     ends_in_error: bool = False
-    # A shorter job whose counts are subtracted from this one's.
+    # In place of mpi_cases. It may print what it likes, and starts in an empty folder.
+    program: tuple = ()
+    # The nodes' addresses, if not loopback ones.
+    hosts: tuple = ()
+    # A job that the proofs compare this one with.
     baseline: "Job | None" = None
     seconds: int = 120
 
@@ -81,6 +85,10 @@ class Launcher:
             raise SystemExit(f"ompi_info finds no qpchain in {self.component_path}")
         return found
 
+    @property
+    def build(self):
+        return self.program.removesuffix("/test/mpi/mpi_cases")
+
     def algorithms(self):
         """{collective: [algorithm]}, from the help texts, so that a new one is tested at once."""
         return {
@@ -96,7 +104,8 @@ class Launcher:
             options += ["--oversubscribe"]
         else:
             size = sum(job.ranks)
-            hosts = (f"127.0.0.{node}:{ranks}" for node, ranks in enumerate(job.ranks, 2))
+            addresses = job.hosts or (f"127.0.0.{node}" for node in range(2, 255))
+            hosts = (f"{address}:{ranks}" for address, ranks in zip(addresses, job.ranks))
             options += ["--host", ",".join(hosts), "--map-by", "node" if job.round_robin else "slot"]
             open_mpi |= {"plm_rsh_agent": f"{HERE}/loopback-node", "plm_rsh_no_tree_spawn": 1,
                          "rtc": "^hwloc"}
@@ -110,7 +119,7 @@ class Launcher:
         def ranks(count, around):
             # Given with --mca, the path would also reach Open MPI 5's PMIx, which complains.
             return ["-n", str(count), "-x", f"OMPI_MCA_mca_base_component_path={self.component_path}",
-                    *job.around_ranks, *around, self.program, *job.cases.split()]
+                    *job.around_ranks, *around, *(job.program or [self.program]), *job.cases.split()]
 
         if job.around_last_rank:
             options += [*ranks(size - 1, ()), ":", *ranks(1, job.around_last_rank)]
@@ -124,7 +133,7 @@ class Launcher:
             environment = os.environ | ENVIRONMENT | job.environment
             process = subprocess.Popen(
                 command, env=environment | {"QPCHAIN_TEST_EVENTS": events}, start_new_session=True,
-                stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+                cwd=events, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
             try:
                 status = process.wait(job.seconds * self.patience)
             except subprocess.TimeoutExpired:

@@ -61,6 +61,10 @@ def verdict(job, outcome):
 
     if outcome.status != 0:
         yield f"exit status {outcome.status}"
+    if job.program:
+        if job.over is not None:
+            yield from ran_everything(outcome, {}, job.over)
+        return
     passed = [line.split()[1] for line in outcome.take(r"^ok ")]
     for case in job.cases.split():
         if not case.startswith("--") and case not in passed:
@@ -176,4 +180,14 @@ def beyond_baseline(key, least, most, **wanted):
         outcome.text += f"extra {key}: {extra}\n"
         if not least <= extra <= most:
             yield f"the extra calls cost {extra} {key}, not {least} to {most}"
+    return proof
+
+
+def answers_as_baseline(pattern, count):
+    def proof(outcome):
+        ours, theirs = outcome.take(pattern), outcome.baseline.take(pattern)
+        if outcome.baseline.report:
+            yield "qpchain ran in the job that it is compared with"
+        if len(ours) != count or ours != theirs:
+            yield f"the answers are {ours}, but should be {count} and equal {theirs}"
     return proof

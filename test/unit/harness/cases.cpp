@@ -9,7 +9,12 @@
 namespace qpchain::unit {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifndef __has_feature
+#define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier): only clang has it
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
+    __has_feature(address_sanitizer)
 constexpr std::uint64_t sanitizer_slowdown = 6;
 #else
 constexpr std::uint64_t sanitizer_slowdown = 1;

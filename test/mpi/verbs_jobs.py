@@ -1,0 +1,88 @@
+"""The jobs that need a verbs device."""
+
+from jobs import (MEMORY, MISMATCH_LINES, PROGRESS, REQUESTS, SMALL_PIECES, TINY_QUEUES, by_level,
+                  forcing, on, rounds_of)
+from launch import HERE, Job
+from outcome import all_roles, beyond_baseline, one_message, prints
+from program_jobs import lammps
+
+SHARED_QUEUES = "S,0,32,16,4:S,4096,32,16,4:S,256,32,16,4:S,256,32,16,4:S,0,32,16,4"
+
+
+def verbs_algorithms(algorithms):
+    """Each round of algorithms meets another way of receiving. None is told the GID to use."""
+    no_retry = {"verbs_rnr_retry": 0}
+    settings = (no_retry,
+                no_retry | {"progress": "thread"},
+                {"receive_queues": SHARED_QUEUES},
+                no_retry | {"verbs_cache_bytes": 0, "verbs_posting": "classic"},
+                no_retry | SMALL_PIECES)
+    for index, chosen in enumerate(rounds_of(algorithms)):
+        yield forcing(on("verbs", f"algorithms-{index + 1}", 7, "sample",
+                         settings[index % len(settings)], seconds=300), chosen)
+
+
+def verbs_costs():
+    """Counted, not timed, because the device may be emulated."""
+    def job(name, small, large, *proofs, baseline=None):
+        return on("verbs", name, 2,
+                  f"barriers={small} small_allreduces={small} large_allreduces={large}",
+                  proofs=proofs, baseline=baseline)
+
+    short = job("cost-baseline", 10, 2)
+    yield short
+    yield job("cost-of-small-calls", 1010, 2, baseline=short, *(
+        beyond_baseline(key, 2000, 2199, transport="verbs") for key in ("work_requests", "doorbells")))
+    yield job("cost-of-large-calls", 10, 12,
+              beyond_baseline("registrations", 0, 0, transport="verbs"),
+              beyond_baseline("registration_hits", 10, 1000, transport="verbs"),
+              beyond_baseline("copied_bytes", 0, 0), baseline=short)
+
+
+def on_one_machine(launcher):
+    algorithms = launcher.algorithms()
+    no_retry = {"verbs_rnr_retry": 0}
+    yield from verbs_algorithms(algorithms)
+    yield on("verbs", "inline", 2,
+             f"start_is_local {MEMORY} {REQUESTS} {PROGRESS} same_signature huge_elements "
+             "last_fragment=65536 mixture=200 no_thread mismatches_return mismatch_calls_handler",
+             no_retry, proofs=(all_roles("verbs"), *MISMATCH_LINES), seconds=300)
+    yield on("verbs", "thread", 3,
+             "--threads=multiple sleeping_rank all_asleep=200000 thread_sleeps wait_and_test "
+             "persistent_order freed_objects outstanding=400 threads_at_once=100 reproducible",
+             no_retry | {"progress": "thread", "reproducible": 1}, seconds=300)
+    yield on("verbs", "tiny-queues", 3,
+             "credit_stalls receiver_not_ready=1000 sample_world run_ahead=1000 barrier_holds",
+             no_retry | SMALL_PIECES | {"receive_queues": TINY_QUEUES},
+             proofs=(all_roles("verbs"),), seconds=300)
+    # With no transport named, as on a cluster.
+    yield forcing(Job("verbs/with-shm", (3, 2), "sample_world matrix_product", over="shm verbs",
+                      round_robin=True, seconds=300), by_level(algorithms), only=False)
+    # Root is exempt from the limit unless it gives up the capability.
+    yield Job("verbs/locked-memory-limit", 3, "four_mib sample_world", over="verbs pml",
+              qpchain={"transports": "verbs,pml"}, proofs=(one_message("locked", "64"),),
+              around_last_rank=("prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"),
+              seconds=300)
+    yield from verbs_costs()
+    yield on("verbs", "soak", 2, "--threads=multiple soak=1000", {"progress": "thread"}, seconds=300)
+    yield on("verbs", "killed-rank", 2, "counters killed_rank", ends_in_error=True, seconds=90,
+             proofs=(prints("^ok counters"), prints("signal 9")))
+    yield lammps(2, "verbs")
+
+
+def in_guest(launcher):
+    """With a job that takes the guest's link down."""
+    yield from on_one_machine(launcher)
+    yield on("verbs", "link-removed", 2, "outlives_its_link", around_job=(f"{HERE}/cut-guest-link",),
+             seconds=120, proofs=(prints(r"^qpchain: error in allreduce on .*: rank \d lost rank \d "
+                                         r"on \S+: .*IBV_", most=2),))
+
+
+def between_guests(_launcher):
+    """softroce-guest --pair, whose cable the caller has made lossy."""
+    over_cable = {"plm_rsh_agent": "/run/rsh", "oob_tcp_if_include": "wire0",
+                  "btl_tcp_if_include": "wire0"}
+    # A short timeout, since many a lost packet is the last of its message.
+    yield on("verbs", "lossy-link", (1, 1), "sample_world four_mib barriers=300 mixture=100",
+             {"verbs_timeout": 14, "verbs_rnr_retry": 0}, hosts=("192.0.2.1", "192.0.2.2"),
+             open_mpi=over_cable, seconds=400, proofs=(all_roles("verbs"),))
