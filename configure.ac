@@ -25,6 +25,7 @@ QPCHAIN_CXX20
 QPCHAIN_OMPI
 QPCHAIN_VERBS
 QPCHAIN_UCX
+AC_SEARCH_LIBS([dlopen], [dl])
 QPCHAIN_NEED_MODULE([HWLOC], [hwloc >= 2.0], [hwloc], [libhwloc-dev], [hwloc-devel])
 
 AC_ARG_ENABLE([tests],

@@ -26,6 +26,7 @@ mca_coll_qpchain_la_SOURCES = \
     component/glue.h \
     component/job.cpp component/job.hpp \
     component/lifecycle.cpp \
+    component/memory_hooks.cpp component/memory_hooks.hpp \
     component/ompi/compat/ompi/mpi/fortran/base/fint_2_int.h \
     component/ompi/component.c \
     component/ompi/datatype.c \

@@ -154,6 +154,8 @@ typedef void (*qpchain_release_hook)(void* address, size_t length, void* unused,
 bool qpchain_ompi_watch_memory(qpchain_release_hook hook);
 void qpchain_ompi_unwatch_memory(qpchain_release_hook hook);
 bool qpchain_ompi_memory_is_watched(void);
+/* Calls every hook, as Open MPI does when it sees a release itself. */
+void qpchain_ompi_announce_release(void* address, size_t length);
 
 /* ---- Communicators ---- */
 

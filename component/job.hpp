@@ -5,6 +5,7 @@
 
 #include "chain/engine/engine.hpp"
 #include "collectives/topology.hpp"
+#include "component/memory_hooks.hpp"
 #include "component/ompi_host.hpp"
 #include "component/report.hpp"
 #include "component/settings.hpp"
@@ -46,6 +47,7 @@ private:
     qpchain_process process_;
     Settings settings_;
     OmpiHost host_;
+    UcxReleaseRelay relay_;
     OmpiMemoryWatcher watcher_;
     Engine engine_;
     Tally tally_;

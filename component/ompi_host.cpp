@@ -1,6 +1,5 @@
 #include "component/ompi_host.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -152,55 +151,6 @@ void OmpiHost::close_post() {
             qpchain_ompi_withdraw(std::exchange(reception.request, nullptr));
     }
     for (Dispatch& dispatch : dispatches_) qpchain_ompi_withdraw(dispatch.request);
-}
-
-namespace {
-
-// Open MPI keeps one entry for each hook function, so one function serves all the caches.
-struct ReleaseSubscriber {
-    std::atomic<MemoryWatcher::Callback> callback = nullptr;
-    void* context = nullptr;
-};
-std::array<ReleaseSubscriber, 4> release_subscribers;
-std::atomic<int> releases_running = 0;
-
-// The operations are sequentially consistent: either unwatch sees this call running, or this call
-// sees that the subscriber has gone.
-void on_release(void* address, std::size_t length, void* /*unused*/, bool /*from_alloc*/) {
-    ++releases_running;
-    for (const ReleaseSubscriber& subscriber : release_subscribers) {
-        if (const MemoryWatcher::Callback callback = subscriber.callback)
-            callback(subscriber.context, address, length);
-    }
-    --releases_running;
-}
-
-bool has_release_subscribers() {
-    return std::any_of(
-        release_subscribers.begin(), release_subscribers.end(),
-        [](const ReleaseSubscriber& subscriber) { return subscriber.callback != nullptr; });
-}
-
-}  // namespace
-
-bool OmpiMemoryWatcher::watch(Callback callback, void* context) {
-    for (ReleaseSubscriber& subscriber : release_subscribers) {
-        if (subscriber.callback != nullptr) continue;
-        if (!has_release_subscribers() && !qpchain_ompi_watch_memory(on_release)) return false;
-        subscriber.context = context;
-        subscriber.callback = callback;
-        return true;
-    }
-    return false;
-}
-
-void OmpiMemoryWatcher::unwatch(void* context) {
-    if (!has_release_subscribers()) return;
-    for (ReleaseSubscriber& subscriber : release_subscribers) {
-        if (subscriber.context == context) subscriber.callback = nullptr;
-    }
-    if (!has_release_subscribers()) qpchain_ompi_unwatch_memory(on_release);
-    while (releases_running > 0) sched_yield();
 }
 
 }  // namespace qpchain

@@ -8,7 +8,6 @@
 #include "chain/engine/host.hpp"
 #include "component/glue.h"
 #include "support/pages.hpp"
-#include "transport/memory_watcher.hpp"
 
 namespace qpchain {
 
@@ -79,13 +78,6 @@ private:
     std::array<Reception, 4> receptions_;
     std::vector<Dispatch> dispatches_;
     bool post_closed_ = false;
-};
-
-// Open MPI's release hooks, for the transports' registration caches.
-class OmpiMemoryWatcher final : public MemoryWatcher {
-public:
-    bool watch(Callback callback, void* context) override;
-    void unwatch(void* context) override;
 };
 
 }  // namespace qpchain

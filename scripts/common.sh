@@ -101,7 +101,7 @@ unit_tests() {
     shift 2
     find "$folder" -name '*.trs' -delete
     # Without check_PROGRAMS, make builds only what the tests name.
-    quietly make_in "$folder" check-TESTS check_PROGRAMS= LOG_COMPILER='timeout 600' "$@" || status=1
+    quietly make_in "$folder" check-TESTS check_PROGRAMS= LOG_COMPILER='timeout --foreground 600' "$@" || status=1
     while read -r result; do
         log=${result%.trs}.log
         sed -n "s|^\[       OK \] |PASS: $name/$(basename "$log" .log)/|p" "$log"
@@ -115,7 +115,7 @@ unit_tests() {
 
 # configure_sanitized NAME CC CXX FLAG... makes a build of its own for unit_tests.
 configure_sanitized() {
-    local flags="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all ${*:4}"
+    local flags="-O0 -g1 -DQPCHAIN_SANITIZED -fno-omit-frame-pointer -fno-sanitize-recover=all ${*:4}"
     configure_in "$work/$1" CC="$2" CXX="$3" CFLAGS="$flags" CXXFLAGS="$flags -D_GLIBCXX_ASSERTIONS"
     "$root/scripts/merge-sources" "$work/$1" %
 }

@@ -16,10 +16,10 @@ extern "C" {
 
 #define FAIL_TEST(text) _assert_true(0, std::string(text).c_str(), __FILE__, __LINE__)
 
-inline void assert_contains_at(const std::string& text, std::string_view part, const char* file,
+inline void assert_contains_at(std::string_view text, std::string_view part, const char* file,
                                int line) {
     if (text.find(part) != std::string::npos) return;
-    const std::string complaint = '"' + text + "\" lacks \"" + std::string(part) + '"';
+    const std::string complaint = '"' + std::string(text) + "\" lacks \"" + std::string(part) + '"';
     _assert_true(0, complaint.c_str(), file, line);
 }
 

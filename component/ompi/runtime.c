@@ -49,3 +49,7 @@ bool qpchain_ompi_watch_memory(qpchain_release_hook hook) {
 void qpchain_ompi_unwatch_memory(qpchain_release_hook hook) {
     opal_mem_hooks_unregister_release(hook);
 }
+
+void qpchain_ompi_announce_release(void* address, size_t length) {
+    opal_mem_hooks_release_hook(address, length, true);
+}

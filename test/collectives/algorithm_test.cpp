@@ -15,7 +15,7 @@ namespace qpchain::testing {
 namespace {
 
 // A sanitizer slows the checker about sevenfold, and finds at small sizes what it would at large.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef QPCHAIN_SANITIZED
 constexpr Rank largest_size = 20;
 #else
 constexpr Rank largest_size = 1024;

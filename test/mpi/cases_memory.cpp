@@ -1,4 +1,5 @@
 // Buffers that are very large, or whose pages change under a transport that has registered them.
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,6 +112,22 @@ const Case remapped_buffer("remapped_buffer", [] {
         std::vector<Number> allocated(registered_count);
         use_buffer(allocated, value, "after free and malloc");
     }
+});
+
+// free() gives the top of the heap back with brk, which UCX's hooks hide from Open MPI's.
+const Case trimmed_heap("trimmed_heap", [] {
+    mallopt(M_MMAP_THRESHOLD, 32 * MiB);
+    mallopt(M_TRIM_THRESHOLD, 128 * KiB);
+    int trims = 0;
+    for (Number value = 1; value <= 4; ++value) {
+        std::vector<Number> allocated(16 * registered_count);
+        const std::span<Number> top = std::span(allocated).last(registered_count);
+        use_buffer(top, value, "after the heap was trimmed");
+        const void* heap_end = sbrk(0);
+        allocated = std::vector<Number>();
+        trims += sbrk(0) != heap_end ? 1 : 0;
+    }
+    expect(trims > 0, "the heap was never trimmed");
 });
 
 // While the child lives, a write by the parent would move it to pages that the device does not

@@ -15,7 +15,7 @@ TYPES = "derived_types non_commutative matrix_product huge_elements same_signatu
 REQUESTS = "wait_and_test persistent_order freed_objects duplicate_while_busy counter_wrap"
 PROGRESS = "starved_point_to_point starved_collective leaving_early"
 BACKGROUND = "sleeping_rank all_asleep thread_sleeps"
-MEMORY = "remapped_buffer forked_child awkward_buffers"
+MEMORY = "remapped_buffer trimmed_heap forked_child awkward_buffers"
 
 
 def on(transport, name, ranks, cases, qpchain=None, **rest):
@@ -71,8 +71,10 @@ def every_transport():
             cases += f" {'no_thread' if progress == 'inline' else background}"
             yield on(transport, f"semantics-{progress}", 4, cases, mode,
                      proofs=(all_roles(transport),))
+            # Open MPI's waiting threads take turns by time slice when they outnumber the cores.
+            each_thread = calls // (4 if progress == "thread" else 10)
             yield on(transport, f"threads-{progress}", 2,
-                     f"--threads=multiple threads_at_once={calls} derived_types freed_objects", mode)
+                     f"--threads=multiple threads_at_once={each_thread} derived_types freed_objects", mode)
         yield on(transport, "sizes", 3, f"protocol_edges last_fragment {MEMORY}")
         yield on(transport, "tiny-queues", 3,
                  f"credit_stalls receiver_not_ready={calls} sample_world leaving_early "

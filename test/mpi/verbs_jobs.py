@@ -13,7 +13,7 @@ def verbs_algorithms(algorithms):
     """Each round of algorithms meets another way of receiving. None is told the GID to use."""
     no_retry = {"verbs_rnr_retry": 0}
     settings = (no_retry,
-                no_retry | {"progress": "thread"},
+                no_retry | {"verbs_inline_bytes": 0},
                 {"receive_queues": SHARED_QUEUES},
                 no_retry | {"verbs_cache_bytes": 0, "verbs_posting": "classic"},
                 no_retry | SMALL_PIECES)

@@ -9,12 +9,7 @@
 namespace qpchain::unit {
 namespace {
 
-#ifndef __has_feature
-#define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier): only clang has it
-#endif
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
-    __has_feature(address_sanitizer)
+#ifdef QPCHAIN_SANITIZED
 constexpr std::uint64_t sanitizer_slowdown = 6;
 #else
 constexpr std::uint64_t sanitizer_slowdown = 1;
