@@ -22,6 +22,7 @@ AC_DEFUN([QPCHAIN_OMPI], [
         MPI_LIBS=`"$MPICC" --showme:link`
         QPCHAIN_OMPI_RELEASE
         QPCHAIN_OMPI_HEADERS
+        QPCHAIN_PMIX_COMPONENTS
     ], [test "$qpchain_ompi_path" = "$PATH"],
         [QPCHAIN_MISSING([Open MPI (or pass --with-ompi=PREFIX)], [libopenmpi-dev], [openmpi-devel])],
         [AC_MSG_ERROR([--with-ompi: Open MPI's mpicc is not in $qpchain_ompi_path])])
@@ -109,6 +110,15 @@ AC_DEFUN([QPCHAIN_OMPI_SOURCE], [
         dir=$qpchain_source/${dir#"$qpchain_source"/}
         AS_IF([test -d "$dir"], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $dir"])
     done
+])
+
+dnl For `qpchain run`. Empty if PMIx has all its components built in.
+AC_DEFUN([QPCHAIN_PMIX_COMPONENTS], [
+    PMIX_COMPONENT_DIR=
+    for dir in `$PKG_CONFIG --variable=libdir pmix 2>/dev/null` `"$MPICC" --showme:libdirs`; do
+        AS_IF([test -d "$dir/pmix"], [PMIX_COMPONENT_DIR=$dir/pmix])
+    done
+    AC_SUBST([PMIX_COMPONENT_DIR])
 ])
 
 dnl Open MPI's free lists are inline, and on x86-64 use a 16-byte compare-and-swap. Sets OMPI_CFLAGS.

@@ -16,7 +16,7 @@ libtools_la_SOURCES = \
     tools/tuning.cpp tools/tuning.hpp
 libtools_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS) \
     -DQPCHAIN_BIN_DIR='"$(bindir)"' -DQPCHAIN_COMPONENT_DIR='"$(libdir)/openmpi"' \
-    -DQPCHAIN_CONFIGURED_MPIRUN='"$(MPIRUN)"'
+    -DQPCHAIN_CONFIGURED_MPIRUN='"$(MPIRUN)"' -DQPCHAIN_PMIX_COMPONENT_DIR='"$(PMIX_COMPONENT_DIR)"'
 tools_layers = libtools.la libcommand_line.la libinspect.la libtransport_contract.la \
     libkernels.la $(SETTINGS_LIBS)
 

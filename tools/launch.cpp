@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* path_parameter = "mca_base_component_path";
 constexpr const char* path_variable = "OMPI_MCA_mca_base_component_path";
+constexpr const char* pmix_path_variable = "PMIX_MCA_mca_base_component_path";
 
 // Open MPI stops at the first folder that is missing, so qpchain's goes first.
 std::string component_path(const McaValues& values) {
@@ -39,32 +40,25 @@ std::string quoted_for_shell(const std::string& word) {
 
 }  // namespace
 
+// The path goes by the environment, which reaches every program of the job on every node. An
+// application file ignores -x, and on Open MPI 5 a line in PMIx's parameter file overrides it.
 Words mpirun_command(Words arguments) {
+    set_environment_variable(path_variable, component_path(McaValues(arguments)));
+    // Open MPI 5 would otherwise give PMIx the same path, and PMIx refuses foreign components.
+    if (built_for_release().starts_with("5.") && !environment_variable(pmix_path_variable))
+        set_environment_variable(pmix_path_variable, QPCHAIN_PMIX_COMPONENT_DIR);
+
     Words command{mpirun_program()};
-    const McaValues values(arguments);
-    const std::string path = component_path(values);
-    const std::string assignment = cat(path_variable, "=", path);
-
-    bool has_app_file = false;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-        has_app_file = has_app_file || arguments[i] == "--app" || arguments[i] == "-app";
-        if (i >= 2 && is_mca_option(arguments[i - 2]) && arguments[i - 1] == path_parameter)
-            arguments[i] = path;
-        if (i >= 1 && arguments[i - 1] == "-x" && arguments[i].starts_with(cat(path_variable, "=")))
-            arguments[i] = assignment;
-    }
-    // -x keeps the path from mpirun itself, where Open MPI 5 would hand it to PMIx too. But an
-    // application file ignores -x and mca_base_env_list forbids it.
-    const bool by_option = !has_app_file && !values.find("mca_base_env_list");
-    if (!by_option || environment_variable(path_variable))
-        set_environment_variable(path_variable, path);
-
-    // Each program of an MPMD job has its own environment.
-    bool starts_program = true;
-    for (std::string& word : arguments) {
-        if (starts_program && by_option) command.insert(command.end(), {"-x", assignment});
-        starts_program = word == ":";
-        command.push_back(std::move(word));
+        const std::size_t left = arguments.size() - i;
+        if (left > 2 && is_mca_option(arguments[i]) && arguments[i + 1] == path_parameter) {
+            i += 2;
+        } else if (left > 1 && arguments[i] == "-x" &&
+                   arguments[i + 1].starts_with(cat(path_variable, "="))) {
+            ++i;
+        } else {
+            command.push_back(std::move(arguments[i]));
+        }
     }
     return command;
 }
@@ -90,8 +84,10 @@ QPCHAIN_MPIRUN names another mpirun than the one qpchain was configured with.
     if (!dry) replace_process(std::move(command));
 
     for (std::string& word : command) word = quoted_for_shell(word);
-    if (const auto path = environment_variable(path_variable))
-        print(cat(path_variable, "=", quoted_for_shell(*path), " "));
+    for (const char* const variable : {path_variable, pmix_path_variable}) {
+        if (const auto path = environment_variable(variable))
+            print(cat(variable, "=", quoted_for_shell(*path), " "));
+    }
     print(join(command, " ") + "\n");
     return 0;
 }

@@ -117,8 +117,8 @@ class Launcher:
                 options += ["--mca", name, str(value)]
 
         def ranks(count, around):
-            # Given with --mca, the path would also reach Open MPI 5's PMIx, which complains.
-            return ["-n", str(count), "-x", f"OMPI_MCA_mca_base_component_path={self.component_path}",
+            # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
+            return ["-n", str(count), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}",
                     *job.around_ranks, *around, *(job.program or [self.program]), *job.cases.split()]
 
         if job.around_last_rank:

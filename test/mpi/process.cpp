@@ -48,8 +48,9 @@ long status_field(const std::string& task, std::string_view name) {
 }
 
 bool is_shared_resource(std::string_view path) {
-    // Open MPI 4.1 leaves one of its own open.
-    if (path.find("/dev/shm/open_mpi.") != std::string_view::npos) return false;
+    // Open MPI 4.1 and 5.0 each leave one of their own open.
+    for (const char* const theirs : {"/dev/shm/open_mpi.", "/dev/shm/sm_segment."})
+        if (path.find(theirs) != std::string_view::npos) return false;
     return path.find("/dev/shm/") != std::string_view::npos ||
            path.find("/dev/infiniband/") != std::string_view::npos;
 }
