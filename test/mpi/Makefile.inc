@@ -24,4 +24,4 @@ test_mpi_mpi_cases_LDADD = libsupport.la $(MPI_LIBS)
 EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/program_jobs.py test/mpi/verbs_jobs.py \
     test/mpi/launch.py test/mpi/outcome.py test/mpi/run test/mpi/cut-guest-link \
-    test/mpi/loopback-node test/mpi/private-shm test/mpi/with-twin-job
+    test/mpi/loopback-node test/mpi/on-last-rank test/mpi/private-shm test/mpi/with-twin-job

@@ -55,9 +55,14 @@ void make_directed(Group& group, MPI_Comm parent) {
     const std::vector<int> from = ranks_of(group.sources);
     const std::vector<int> to = ranks_of(group.destinations);
     const std::vector<int> weights(from.size() + to.size(), 1);
-    MPI_Dist_graph_create_adjacent(parent, static_cast<int>(from.size()), from.data(),
+    // Open MPI 5.0 leaves a Cartesian parent's flag on the graph, and then misreads it. A split
+    // has no topology.
+    MPI_Comm plain = MPI_COMM_NULL;
+    MPI_Comm_split(parent, 0, 0, &plain);
+    MPI_Dist_graph_create_adjacent(plain, static_cast<int>(from.size()), from.data(),
                                    weights.data(), static_cast<int>(to.size()), to.data(),
                                    weights.data(), MPI_INFO_NULL, 0, &group.comm);
+    MPI_Comm_free(&plain);
 }
 
 }  // namespace

@@ -85,6 +85,10 @@ class Launcher:
             raise SystemExit(f"ompi_info finds no qpchain in {self.component_path}")
         return found
 
+    @cached_property
+    def is_open_mpi_5(self):
+        return ") 5." in subprocess.check_output([self.mpirun, "--version"], text=True)
+
     @property
     def build(self):
         return self.program.removesuffix("/test/mpi/mpi_cases")
@@ -98,6 +102,9 @@ class Launcher:
 
     def command(self, job):
         open_mpi = dict(OPEN_MPI)
+        # This launcher refuses loopback, so scripts/debian13-root gives it a network of its own.
+        if self.is_open_mpi_5:
+            del open_mpi["oob_tcp_if_include"]
         options = ["--bind-to", "core:overload-allowed" if job.bound else "none"]
         if isinstance(job.ranks, int):
             size = job.ranks
@@ -116,16 +123,12 @@ class Launcher:
             if value is not None:
                 options += ["--mca", name, str(value)]
 
-        def ranks(count, around):
-            # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
-            return ["-n", str(count), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}",
-                    *job.around_ranks, *around, *(job.program or [self.program]), *job.cases.split()]
-
+        # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
+        options += ["-n", str(size), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}"]
         if job.around_last_rank:
-            options += [*ranks(size - 1, ()), ":", *ranks(1, job.around_last_rank)]
-        else:
-            options += ranks(size, ())
-        return [*job.around_job, self.mpirun, *options]
+            options += [f"{HERE}/on-last-rank", str(len(job.around_last_rank)), *job.around_last_rank]
+        return [*job.around_job, self.mpirun, *options, *job.around_ranks,
+                *(job.program or [self.program]), *job.cases.split()]
 
     def run(self, job):
         command = self.command(job)
