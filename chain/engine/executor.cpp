@@ -103,7 +103,7 @@ void Executor::unpark() noexcept {
     const Parked parked = std::exchange(parked_, {});
     try {
         start(*parked.plan, parked.operands, parked.position, *parked.completion);
-    } catch (const std::bad_alloc&) {
+    } catch (const std::exception&) {
         never_started_ = parked.completion;
     }
 }

@@ -235,7 +235,7 @@ def faults():
 
     # Open MPI's own use of shared memory is kept out of these.
     over_tcp = {"btl": "self,tcp"}
-    nothing_left = prints("^ ?left in /dev/shm: 0 files, 0 KiB$")
+    nothing_left = prints("^left in /dev/shm: 0 files, 0 KiB$")
     yield Job("faults/no-attach", 3, "--deny-attach four_mib sample_world", open_mpi=over_tcp)
     yield Job("faults/full-dev-shm", 3, "four_mib sample_world", over="pml", open_mpi=over_tcp,
               qpchain={"transports": "shm,pml"}, around_job=(f"{HERE}/private-shm", "8k"),

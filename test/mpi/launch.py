@@ -144,7 +144,9 @@ class Launcher:
             finally:
                 end(process)
             output.seek(0)
-            return Outcome(command, status, output.buffer.read().decode(errors="replace"))
+            # Open MPI 5 ends some of its messages with a null.
+            text = output.buffer.read().decode(errors="replace").replace("\0", "")
+            return Outcome(command, status, text)
 
 
 def end(process):

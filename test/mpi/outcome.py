@@ -30,7 +30,7 @@ class Outcome:
         self.baseline = None
         self.unexplained = text.splitlines()
         # A harmless race in Open MPI's launcher.
-        self.take("plm:rsh: Warning: setpgid")
+        self.take("plm:[rs]sh: Warning: setpgid")
         self.take("^note: ")
         self.report = [fields_of(line) for line in self.take(REPORT_LINE)]
 

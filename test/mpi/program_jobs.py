@@ -23,10 +23,12 @@ def lammps(ranks, over="shm"):
 
 
 def applications(launcher):
-    # hpcc reads and writes files in its folder.
-    for_hpcc = ("sh", "-c", f'cp "{APPS}/hpccinf.txt" . && "$@" && cat hpccoutf.txt', "sh")
     for ranks in 2, 4:
         yield lammps(ranks)
+        # hpcc reads and writes files in its folder. Line 11 gives the rows of its grid, which must
+        # hold all ranks, or rank 0 may have no residual to print.
+        for_hpcc = ("sh", "-c", f'sed "11s/.*/{ranks // 2}/" "{APPS}/hpccinf.txt" >hpccinf.txt && '
+                                '"$@" && cat hpccoutf.txt', "sh")
         yield beside_stock("hpcc", ranks, ("hpcc",),
                            r"^(Success=1|HPL_RnormI=|PTRANS_residual=0$|MPIRandomAccess\w*_Errors=0)", 5,
                            ran("allreduce"), ran("alltoall"), around_job=for_hpcc)
