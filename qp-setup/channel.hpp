@@ -126,7 +126,7 @@ public:
         told_ = allowed_;
         count(0);
     }
-    void pop_slot() {
+    [[gnu::always_inline]] void pop_slot() {
         slots_->in.advance();
         release_receive();
     }

@@ -36,6 +36,15 @@ namespace qpchain {
     }
 }
 
+inline void prefetch_to_write(const std::byte* address) {
+#ifdef __x86_64__
+    // The builtin only reads unless the build names a processor. Those without this ignore it.
+    asm("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 // memcpy with non-temporal stores, where the processor has them. Other threads may see these late
 // until order_stores_past_cache.
 inline void copy_past_cache(std::byte* target, Bytes source) {

@@ -1,4 +1,4 @@
-noinst_HEADERS += test/cmocka.hpp
+noinst_HEADERS += test/cmocka.hpp test/sanitized.hpp
 EXTRA_DIST += test/layers test/apps
 
 include test/unit/Makefile.inc

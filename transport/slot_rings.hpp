@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "support/bytes.hpp"
+#include "support/copy.hpp"
 
 namespace qpchain {
 
@@ -42,17 +42,23 @@ public:
         word().store(std::bit_cast<std::uint64_t>(Stamp{lap_, buffer, bytes, immediate}),
                      std::memory_order_release);
         advance();
+        // The peer does not poll the next slot yet. Owning it now lets the next message cost one
+        // transfer of the line, not two.
+        prefetch_to_write(slot_);
     }
 
     // Looks for the next message once, and again for each of `spins` that it spends.
     [[gnu::always_inline]] bool await(Stamp& stamp, std::uint32_t& spins) const {
         const SharedWord& awaited = word();
         const std::uint32_t lap = lap_;
-        for (;; --spins) {
+        // A count in memory would fill the store queue behind the message just published.
+        for (std::uint32_t left = spins;; --left) {
             // Acquire: pairs with the release in publish.
-            stamp = std::bit_cast<Stamp>(awaited.load(std::memory_order_acquire));
-            if (stamp.lap == lap) return true;
-            if (spins == 0) return false;
+            const auto seen = std::bit_cast<Stamp>(awaited.load(std::memory_order_acquire));
+            if (seen.lap != lap && left > 0) continue;
+            spins = left;
+            stamp = seen;
+            return seen.lap == lap;
         }
     }
     void advance() {

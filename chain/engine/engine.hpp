@@ -82,7 +82,7 @@ public:
 
 private:
     // A loop of fast calls must not starve point-to-point traffic or other chains.
-    static constexpr std::uint32_t straight_calls_per_host_progress = 1024;
+    static constexpr std::uint32_t straight_calls_per_host_progress = 4096;
 
     Outcome run_in_full(Guard& guard, Plan& plan, const Operands& operands, Position position);
     void give_host_a_turn();

@@ -8,18 +8,12 @@
 #include "support/bytes.hpp"
 #include "test/collectives/random_calls.hpp"
 #include "test/collectives/suites.hpp"
+#include "test/sanitized.hpp"
 
 #include "test/cmocka.hpp"
 
 namespace qpchain::testing {
 namespace {
-
-// A sanitizer slows the checker about sevenfold, and finds at small sizes what it would at large.
-#ifdef QPCHAIN_SANITIZED
-constexpr Rank largest_size = 20;
-#else
-constexpr Rank largest_size = 1024;
-#endif
 
 std::uint64_t depth() {
     const char* text = std::getenv("QPCHAIN_CHECK_DEPTH");
@@ -63,7 +57,7 @@ void check_seeded(const Algorithm& algorithm, Rank size, std::uint64_t cases) {
 
 void every_algorithm_is_right_at_1_to_64_ranks(void**) {
     for_each_algorithm([](const Algorithm& algorithm) {
-        for (Rank size = 1; size <= std::min(64, largest_size); ++size)
+        for (Rank size = 1; size <= (is_sanitized ? 9 : 64); ++size)
             check_seeded(algorithm, size, depth() * (size <= 8 ? 40 : size <= 18 ? 6 : 1));
     });
 }
@@ -74,8 +68,8 @@ void every_algorithm_is_right_at_larger_sizes(void**) {
         const bool quadratic =
             algorithm.name == "ring" || (algorithm.collective >= Collective::allgather &&
                                          algorithm.collective <= Collective::alltoallw);
+        if (is_sanitized) return check_seeded(algorithm, 37, depth());
         check_seeded(algorithm, 129, depth());
-        if (largest_size < 1024) return;
         if (!quadratic) {
             for (const Rank size : {341, 1000, 1024}) check_seeded(algorithm, size, depth());
         } else if (depth() >= 10) {

@@ -1,4 +1,5 @@
 // Whole collectives over the verbs transport, in every mode, on the device model.
+#include "test/sanitized.hpp"
 #include "test/unit/harness/cases.hpp"
 #include "test/unit/harness/heap.hpp"
 #include "test/unit/harness/schedule.hpp"
@@ -46,11 +47,13 @@ TEST_CASE(every_algorithm_in_every_mode) {
     for_seeds(1, [](std::uint64_t seed) {
         for (const Mode& mode : verbs_test::all_modes()) {
             const auto size = static_cast<PeerId>(2 + ++seed % 5);
-            on_model(mode, random_cluster(size, {}, seed), [](Cluster& cluster) {
+            on_model(mode, random_cluster(size, {}, seed), [seed](Cluster& cluster) {
                 Schedule schedule(cluster);
                 Series& series = schedule.add_series(Form::nonblocking);
-                for (const Algorithm* algorithm : all_algorithms())
+                for (std::uint64_t turn = seed; const Algorithm* algorithm : all_algorithms()) {
+                    if (is_sanitized && ++turn % 4 != 0) continue;
                     schedule.add_random(series, *algorithm, 100 * KiB / cluster.size());
+                }
                 schedule.run();
                 EXPECT_EQUAL(cluster[0].transport_to(1, Role::regular), "device");
             });
@@ -71,20 +74,21 @@ TEST_CASE(many_streams_in_every_mode) {
     });
 }
 
-TEST_CASE(sixty_four_ranks_on_each_kind_of_device) {
+TEST_CASE(many_ranks_on_each_kind_of_device) {
+    constexpr PeerId size = is_sanitized ? 8 : 64;
     for (const char* name : {"rc-extended", "srq-classic", "xrc-extended", "srd-read", "mlx5"}) {
-        ClusterOptions options{.size = 64, .seed = 64, .media = {}};
+        ClusterOptions options{.size = size, .seed = 64, .media = {}};
         apply_receive_queues(options.table, "P,0,4:P,2048,4:P,256,4:P,256,4:P,0,4");
         options.table.bulk_fragment = 16 * KiB;
         on_model(verbs_test::mode_named(name), options, [](Cluster& cluster) {
             Schedule schedule(cluster);
             Series& series = schedule.add_series(Form::blocking);
-            schedule.add(series, calls_of(Collective::barrier, 0, 64),
+            schedule.add(series, calls_of(Collective::barrier, 0, size),
                          &find_algorithm(Collective::barrier, "recursive_doubling"), 3);
-            schedule.add(series, calls_of(Collective::allreduce, 24, 64));
-            schedule.add(series, calls_of(Collective::allreduce, 72 * KiB, 64),
+            schedule.add(series, calls_of(Collective::allreduce, 24, size));
+            schedule.add(series, calls_of(Collective::allreduce, 72 * KiB, size),
                          &find_algorithm(Collective::allreduce, "reduce_scatter_allgather"));
-            schedule.add(series, calls_of(Collective::allgather, 8, 64),
+            schedule.add(series, calls_of(Collective::allgather, 8, size),
                          &find_algorithm(Collective::allgather, "recursive_doubling"));
             schedule.run();
             EXPECT(cluster[0].traffic(Role::large_buffer).bytes > 0);

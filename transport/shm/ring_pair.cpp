@@ -80,6 +80,7 @@ void RingPair::connect(Bytes peer_address) {
                         theirs.bytes(), true);
     rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
     shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
+    prefers_to_stream_exchanges_ = shape_.shuttles > 0 && theirs.shuttles > 0;
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
@@ -143,7 +144,12 @@ const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) 
     const auto shuttle = shuttles_.from_peer(buffer - first_shuttle);
     if (!shuttle || bytes > shape_.message_bytes) return nullptr;
     peeked_buffer_ = first_shuttle + *shuttle;
-    return shuttles_.memory_of(*shuttle);
+    const std::byte* const payload = shuttles_.memory_of(*shuttle);
+    // This end writes the shuttle next. Past the first lines, the processor's prefetcher does
+    // better.
+    for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 2 * KiB); at += cache_line)
+        prefetch_to_write(payload + at);
+    return payload;
 }
 
 [[gnu::noinline]] bool RingPair::peek_staged(Stamp stamp, Arrival& arrival,

@@ -5,15 +5,12 @@
 #include <vector>
 
 #include "test/cmocka.hpp"
+#include "test/sanitized.hpp"
 
 namespace qpchain::unit {
 namespace {
 
-#ifdef QPCHAIN_SANITIZED
-constexpr std::uint64_t sanitizer_slowdown = 6;
-#else
-constexpr std::uint64_t sanitizer_slowdown = 1;
-#endif
+constexpr std::uint64_t sanitizer_slowdown = is_sanitized ? 6 : 1;
 
 struct AddedCase {
     const char* name;
