@@ -7,6 +7,7 @@ namespace {
 
 // About ten microseconds: longer than ranks that arrive together differ by.
 constexpr std::uint32_t straight_spins = 4096;
+constexpr std::uint32_t straight_yields = 16;
 // A test of a started call should return well within a microsecond.
 constexpr std::uint32_t resumptions_per_budget = 16;
 constexpr std::uint32_t idle_passes_before_host = 16;
@@ -78,7 +79,22 @@ void Engine::lock_for_caller() {
     callers_at_the_door_.fetch_sub(1, std::memory_order_relaxed);
 }
 
+// With too few cores the awaited rank is probably not running, so the call gives way on the
+// straight line: every turn that it gets then costs one look at a ring.
+bool Engine::yield_until_done(const Plan& plan, const Operands& operands, Position& position) {
+    if (executor_.running() > 0) return false;
+    for (std::uint32_t yields = 0; position.resumable && yields < straight_yields; ++yields) {
+        sched_yield();
+        if (executor_.continue_straight(plan, operands, spins_, position)) return true;
+    }
+    return false;
+}
+
 Outcome Engine::run_in_full(Guard& guard, Plan& plan, const Operands& operands, Position position) {
+    if (options_.oversubscribed && !guard.locked_ && yield_until_done(plan, operands, position)) {
+        end_straight_call(guard);
+        return Outcome::success;
+    }
     BlockingCall call;
     executor_.start(plan, operands, position, call);
     leave_and_do_chores(guard);

@@ -67,9 +67,7 @@ public:
         Position position;
         if (!executor_.try_straight(plan, operands, spins_, position))
             return run_in_full(guard, plan, operands, position);
-        const bool host_is_due = ++straight_calls_ % straight_calls_per_host_progress == 0;
-        guard.release();
-        if (host_is_due) give_host_a_turn();
+        end_straight_call(guard);
         return Outcome::success;
     }
     // `completion` may be called before this returns.
@@ -84,6 +82,12 @@ private:
     // A loop of fast calls must not starve point-to-point traffic or other chains.
     static constexpr std::uint32_t straight_calls_per_host_progress = 4096;
 
+    [[gnu::always_inline]] void end_straight_call(Guard& guard) {
+        const bool host_is_due = ++straight_calls_ % straight_calls_per_host_progress == 0;
+        guard.release();
+        if (host_is_due) give_host_a_turn();
+    }
+    bool yield_until_done(const Plan& plan, const Operands& operands, Position& position);
     Outcome run_in_full(Guard& guard, Plan& plan, const Operands& operands, Position position);
     void give_host_a_turn();
     void start_thread();

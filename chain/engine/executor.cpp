@@ -78,23 +78,26 @@ void Executor::start(Plan& plan, const Operands& operands, Position position,
     idle_ = false;
 }
 
+bool Executor::continue_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
+                                 Position& position) {
+    const Addresses addresses(operands, straight_scratch_.data());
+    const bool finished =
+        position.begun ? run_straight(workspace_, plan, addresses, spins, position)
+                       : SlotLine(workspace_, plan, addresses, spins).run(position.task, position);
+    if (finished) ++plan.stream->next_sequence;
+    return finished;
+}
+
 Completion* Executor::resume(std::uint32_t spins) {
-    const Plan& plan = *parked_.plan;
     ++parked_.resumptions;
     try {
-        const Addresses addresses(parked_.operands, straight_scratch_.data());
-        Position& position = parked_.position;
-        if (position.begun
-                ? !run_straight(workspace_, plan, addresses, spins, position)
-                : !SlotLine(workspace_, plan, addresses, spins).run(position.task, position)) {
+        if (!continue_straight(*parked_.plan, parked_.operands, spins, parked_.position))
             return nullptr;
-        }
     } catch (const std::bad_alloc&) {
         // With its links gone, the call fails as soon as it is unparked.
         collapse();
         return nullptr;
     }
-    ++plan.stream->next_sequence;
     parked_.plan.reset();
     return parked_.completion;
 }

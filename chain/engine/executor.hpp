@@ -29,6 +29,9 @@ public:
         ++stream.next_sequence;
         return true;
     }
+    // Another try, from a resumable position. Nothing else may have used the executor since.
+    bool continue_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
+                           Position& position);
     // If this throws, the call has not been started and the links have been given up.
     void start(Plan& plan, const Operands& operands, Position position, Completion& completion);
 
