@@ -104,16 +104,18 @@ void take_turns(const Options& options, const std::vector<Contender>& contenders
 // The application's side of an overlap. A spin is a fixed amount of work, not of time.
 class Application {
 public:
-    // Adjusts the request until the pause really lasts `seconds`, or is as short as it can be.
+    // Learns how much longer than requested a pause of about `seconds` lasts.
     Application(Pause pause, double seconds) : pause_(pause), request_(seconds) {
         // The default lets the kernel stretch every sleep by 50 microseconds.
         prctl(PR_SET_TIMERSLACK, 1UL);
-        for (int attempt = 0; attempt < 3; ++attempt) {
-            const double took = median({time_alone(), time_alone(), time_alone()});
-            request_ =
-                pause == Pause::sleep ? request_ + seconds - took : request_ * seconds / took;
-            request_ = std::max(request_, 1e-9);
-        }
+        std::vector<double> took(9);
+        for (double& each : took) each = time_alone();
+        excess_ = pause == Pause::sleep ? median(took) - seconds : median(took) / seconds;
+    }
+
+    // The pauses then really last `seconds`, or are as short as they can be.
+    void aim_at(double seconds) {
+        request_ = std::max(pause_ == Pause::sleep ? seconds - excess_ : seconds / excess_, 1e-9);
     }
 
     void pause() const {
@@ -134,18 +136,19 @@ public:
 private:
     Pause pause_;
     double request_;
+    double excess_ = 0;
 };
 
 struct OverlapSamples {
     std::vector<double> call, pause, together, in_start, in_wait;
 };
 
-void sample_overlap(const Options& options, Workload& workload, const Application& application,
+void sample_overlap(const Options& options, Workload& workload, Application& application,
                     OverlapSamples& samples) {
     // Untimed: the first call after a pause finds cold caches, which would flatter the overlap.
     time_one_call(options, workload);
     samples.call.push_back(time_one_call(options, workload));
-    MPI_Barrier(workload.comm());
+    application.aim_at(slowest_rank(median(samples.call)) * options.pause_percent / 100);
     samples.pause.push_back(application.time_alone());
 
     time_one_call(options, workload);

@@ -114,6 +114,8 @@ bool ProgressThread::rest(std::int64_t microseconds, std::uint64_t starts_seen) 
     if (watched[0].revents != 0) {
         eventfd_t rings = 0;
         eventfd_read(bell_.get(), &rings);
+        // If the rank's time slice was up, the wake-up has stopped it inside its start call.
+        if (!placement_.dedicated) sched_yield();
     }
     return woken;
 }
