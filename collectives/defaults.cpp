@@ -98,7 +98,7 @@ private:
 
     Choice reduce() const {
         return first_of(
-            {{pair() && one_node() && bytes_ > 64 * KiB, "reduce_scatter_gather",
+            {{pair() && one_node() && bytes_ > 128 * KiB, "reduce_scatter_gather",
               "long message between two cores: each reduces half"},
              {pair(), "binomial", just_two},
              {levels() && !worth_halving(), "hierarchical", by_level},

@@ -151,8 +151,6 @@ public:
     // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.
     std::uint32_t max_send_bytes() const { return max_send_bytes_; }
     bool can_attach() const { return can_attach_; }
-    // Long messages that cross each other move faster as fragments than by attaching.
-    bool prefers_to_stream_exchanges() const { return prefers_to_stream_exchanges_; }
     bool wants_doorbell() const { return wants_doorbell_; }
     // The latest post that the caller must see retire; a post that retires at once need not count.
     Ticket posted() const { return posted_; }
@@ -166,7 +164,6 @@ protected:
     Ticket retired_ = 0;
     std::uint32_t max_send_bytes_ = 0;
     bool can_attach_ = false;
-    bool prefers_to_stream_exchanges_ = false;
     bool wants_doorbell_ = false;
     std::string failure_;
 };

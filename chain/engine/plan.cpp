@@ -7,13 +7,13 @@ namespace qpchain {
 namespace {
 
 // Beyond these, overlapping the tasks gains more than the general engine costs.
-constexpr std::uint64_t longest_straight_task = 64 * KiB;
+constexpr std::uint64_t longest_straight_task = 128 * KiB;
 constexpr std::uint64_t most_straight_bytes = 512 * KiB;
 // Fits the smallest regular buffer, so the straight line never meets a split element.
 constexpr std::uint64_t largest_straight_element = 64;
 
-// A result this long has left the private caches by the time the caller reads it.
-constexpr std::uint64_t shortest_uncached_result = 4 * MiB;
+// A result this long has left the caches by the time the caller reads it.
+constexpr std::uint64_t shortest_uncached_result = 6 * MiB;
 
 ResolvedTask resolve(const Plan& plan, const Task& task) {
     using Action = ResolvedTask::Action;

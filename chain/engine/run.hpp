@@ -129,7 +129,6 @@ private:
     bool try_writes(TaskId id);
     bool grant_writes(TaskId id);
     bool apply_flights(TaskId id);
-    bool is_answered_in_kind(const Task& wait) const;
     bool try_attach(TaskId id);
     Activity advance_attached(TaskId id);
 

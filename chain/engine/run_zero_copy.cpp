@@ -92,24 +92,15 @@ bool Run::apply_flights(TaskId id) {
     return true;
 }
 
-bool Run::is_answered_in_kind(const Task& wait) const {
-    return std::any_of(active_.begin(), active_.end(), [&](TaskId id) {
-        const Task& other = task_of(id);
-        return other.kind == TaskKind::send && other.peer == wait.peer &&
-               other.bytes >= wait.bytes / 2 && states_[id].phase != Phase::finished;
-    });
-}
-
 // One copy in place of two. The end with less else to do copies more, so that a plain transfer
 // uses both cores.
 bool Run::try_attach(TaskId id) {
     const Task& task = task_of(id);
     Rendezvous& rendezvous = *states_[id].rendezvous;
     Link& link = link_of(task);
-    const QueuePair& bulk = link.channel(Role::large_buffer).queue_pair();
     if ((rendezvous.offer.flags & Offer::readable) == 0 || task.combine != Combine::store ||
-        !bulk.can_attach() || frontier(task) < task.bytes ||
-        (bulk.prefers_to_stream_exchanges() && is_answered_in_kind(task))) {
+        !link.channel(Role::large_buffer).queue_pair().can_attach() ||
+        frontier(task) < task.bytes) {
         return false;
     }
     const std::uint64_t own_work = plan_->work_bytes;

@@ -80,7 +80,6 @@ void RingPair::connect(Bytes peer_address) {
                         theirs.bytes(), true);
     rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
     shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
-    prefers_to_stream_exchanges_ = shape_.shuttles > 0 && theirs.shuttles > 0;
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
