@@ -69,6 +69,9 @@ const Case protocol_edges("protocol_edges", 1 << 18, [](int most) {
             }
         }
     }
+    // From 6 MiB, results are stored past the cache.
+    for (const Collective collective : {Collective::allreduce, Collective::allgather})
+        Trial(group, {collective, Form::blocking, 6 * most + 1, 1}).run();
 });
 
 const Case neighbourhoods("neighbourhoods", [] {

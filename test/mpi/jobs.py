@@ -82,6 +82,8 @@ def every_transport():
                  {"receive_queues": TINY_QUEUES} | SMALL_PIECES, proofs=(all_roles(transport),))
         yield on(transport, "mismatches", 2, "mismatches_return mismatch_calls_handler",
                  proofs=MISMATCH_LINES)
+    yield on("ucx", "beside-ucx-pml", 2, f"sample_world {PROGRESS} remapped_buffer", {"progress": "thread"},
+             open_mpi={"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"})
     yield on("pml", "background", 3, f"--threads=multiple {BACKGROUND}", {"progress": "thread"})
 
 
