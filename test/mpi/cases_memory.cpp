@@ -119,8 +119,17 @@ const Case trimmed_heap("trimmed_heap", [] {
     mallopt(M_MMAP_THRESHOLD, 32 * MiB);
     mallopt(M_TRIM_THRESHOLD, 128 * KiB);
     int trims = 0;
+    std::vector<std::vector<Number>> filling_holes;
+    filling_holes.reserve(256);
+    const auto is_at_top = [](const std::vector<Number>& block) {
+        const auto end = reinterpret_cast<std::uintptr_t>(block.data() + block.size());
+        return reinterpret_cast<std::uintptr_t>(sbrk(0)) - end < 256 * KiB;
+    };
     for (Number value = 1; value <= 4; ++value) {
         std::vector<Number> allocated(16 * registered_count);
+        while (!is_at_top(allocated) && filling_holes.size() < filling_holes.capacity())
+            filling_holes.push_back(
+                std::exchange(allocated, std::vector<Number>(allocated.size())));
         const std::span<Number> top = std::span(allocated).last(registered_count);
         use_buffer(top, value, "after the heap was trimmed");
         const void* heap_end = sbrk(0);
