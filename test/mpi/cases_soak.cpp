@@ -113,12 +113,13 @@ const Case soak("soak", 10'000'000, [](int calls) {
     std::deque<Soaker> soakers;
     soakers.emplace_back(1);
     if (level == MPI_THREAD_MULTIPLE) soakers.emplace_back(2);
-    const auto stretch = [&, each = calls / stretches / static_cast<int>(soakers.size())] {
-        std::vector<std::jthread> threads;
-        for (std::size_t index = 1; index < soakers.size(); ++index) {
-            threads.emplace_back([&, index] { soakers[index].run(each); });
-        }
-        soakers[0].run(each);
+    // Open MPI's waiting threads take turns by time slice when they outnumber the cores, so in a
+    // long run the second makes only some of the calls.
+    const int beside = soakers.size() > 1 ? std::min(calls / stretches / 2, 50'000) : 0;
+    const auto stretch = [&] {
+        std::jthread second;
+        if (beside > 0) second = std::jthread([&] { soakers[1].run(beside); });
+        soakers[0].run(calls / stretches - beside);
     };
 
     stretch();
