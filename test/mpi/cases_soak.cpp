@@ -1,4 +1,6 @@
 // Calls of every kind in a seeded order, from a few hundred to many millions.
+#include <malloc.h>
+
 #include <deque>
 #include <memory>
 #include <thread>
@@ -104,6 +106,11 @@ private:
     std::deque<Trial> pending_;
 };
 
+std::size_t allocated_bytes() {
+    const struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
 // Two threads share the calls at MPI_THREAD_MULTIPLE. The first fifth fills pools and caches, and
 // from then on the heap must stay level.
 const Case soak("soak", 10'000'000, [](int calls) {
@@ -124,10 +131,14 @@ const Case soak("soak", 10'000'000, [](int calls) {
 
     stretch();
     const MemoryWatch memory;
+    const std::size_t allocated = allocated_bytes();
     for (int done = 2; done <= stretches; ++done) {
         stretch();
-        note(cat(memory.describe(), " after ", calls / stretches * done, " calls"));
-        memory.expect_growth_under(32 * MiB, "the soak");
+        note(cat(memory.describe(), ", and allocated from ", allocated / KiB, " to ",
+                 allocated_bytes() / KiB, " KiB, after ", calls / stretches * done, " calls"));
+        // Resident memory also follows the holes that the rare long calls leave in the heap.
+        memory.expect_growth_under(48 * MiB, "the soak");
+        expect(allocated_bytes() < allocated + 8 * MiB, "the heap has grown by 8 MiB");
     }
 });
 
