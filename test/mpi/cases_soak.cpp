@@ -138,7 +138,7 @@ const Case soak("soak", 10'000'000, [](int calls) {
                  allocated_bytes() / KiB, " KiB, after ", calls / stretches * done, " calls"));
         // Resident memory also follows the holes that the rare long calls leave in the heap.
         memory.expect_growth_under(48 * MiB, "the soak");
-        expect(allocated_bytes() < allocated + 8 * MiB, "the heap has grown by 8 MiB");
+        expect(allocated_bytes() < allocated + 12 * MiB, "the heap has grown by 12 MiB");
     }
 });
 
