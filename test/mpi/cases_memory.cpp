@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <span>
 
+#include <utility>
+
 #include "test/mpi/calls.hpp"
 #include "test/mpi/harness.hpp"
 

@@ -27,7 +27,6 @@ public:
 class Mailbox {
 public:
     static constexpr std::size_t prefix_bytes = 16;
-    static constexpr std::size_t max_body_bytes = max_letter_bytes - prefix_bytes;
 
     void subscribe(Topic topic, MailReader* reader) {
         readers_[static_cast<std::size_t>(topic)] = reader;

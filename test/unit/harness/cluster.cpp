@@ -74,12 +74,6 @@ std::shared_ptr<Stream> Process::open_stream(std::uint64_t key, const Members& m
     return streams_[key].stream = guard.workspace().streams.open(key, members, form);
 }
 
-void Process::close_stream(std::uint64_t key) {
-    const Engine::Guard guard(engine_);
-    guard.workspace().streams.close(*streams_.at(key).stream);
-    streams_.erase(key);
-}
-
 Plan& Process::make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key) {
     const Engine::Guard guard(engine_);
     OpenStream& open = streams_.at(stream_key);

@@ -42,9 +42,8 @@ public:
 
     Engine& engine() { return engine_; }
     bool take_turn();
-    // These live until the process ends, unless closed.
+    // These live until the process ends.
     std::shared_ptr<Stream> open_stream(std::uint64_t key, const Members& members, Form form);
-    void close_stream(std::uint64_t key);
     Plan& make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key);
 
     // One line after another.
