@@ -250,7 +250,8 @@ def faults():
               around_job=(f"{HERE}/with-twin-job",), proofs=(ran("allreduce", 4000),))
     yield Job("faults/killed-rank", 2, "counters killed_rank", open_mpi=over_tcp, seconds=30,
               around_job=(f"{HERE}/private-shm", "1g"), ends_in_error=True,
-              proofs=(nothing_left, prints("^ok counters"), prints("signal 9")))
+              # On Open MPI 5, a survivor's TCP BTL may notice before the launcher does.
+              proofs=(nothing_left, prints("^ok counters"), prints("signal 9|Socket closed", most=3)))
 
 
 def soak():
