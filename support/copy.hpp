@@ -36,7 +36,7 @@ namespace qpchain {
     }
 }
 
-inline void prefetch_to_write(const std::byte* address) {
+[[gnu::always_inline]] inline void prefetch_to_write(const std::byte* address) {
 #ifdef __x86_64__
     // The builtin only reads unless the build names a processor. Those without this ignore it.
     asm("prefetchw %0" : : "m"(*address));

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "chain/kernels/scalar_kernels.hpp"
+#include "support/copy.hpp"
 
 #if __FINITE_MATH_ONLY__
 #error "The reduction kernels need NaNs and signed zeros: build without -ffast-math and -Ofast."
@@ -23,6 +24,9 @@ struct InLanes {
     using Value = V;
     static constexpr std::size_t lanes = count;
 };
+
+// Stores fetch their lines almost one at a time, so a long result's are asked for this far ahead.
+constexpr std::size_t store_lookahead = 1 * KiB;
 
 // SSE2, NEON or VSX. On a CPU with no vectors the compiler splits them.
 namespace baseline {

@@ -173,6 +173,7 @@ void Kernels::reduce(void* out, const void* left, const void* right, std::size_t
         }
     }
     for (; at + register_bytes <= bytes; at += register_bytes) {
+        if (at + store_lookahead < bytes) prefetch_to_write(to + at + store_lookahead);
         Vector<T> x;
         Vector<T> y;
         __builtin_memcpy(&x, a + at, register_bytes);
