@@ -46,10 +46,10 @@ inline constexpr std::size_t pool_bytes = buffer_offset(pool_buffers);
 
 inline constexpr std::uint32_t first_shuttle = pool_buffers;
 // Behind one ring.
-inline constexpr std::uint32_t most_shuttles = 8;
+inline constexpr std::uint32_t most_shuttles = 16;
 static_assert(std::has_single_bit(most_shuttles) && first_shuttle + 2 * most_shuttles <= no_buffer);
 // All that a process spends on shuttles.
-inline constexpr std::size_t shuttle_budget = 1600 * KiB;
+inline constexpr std::size_t shuttle_budget = 2112 * KiB;
 
 // A count of the pool buffers that the ring's receiver has finished with, then slots, then
 // shuttles.
@@ -64,7 +64,7 @@ struct RingShape {
     // Enough for an eager message, or to keep a stream of long fragments going.
     std::uint32_t shuttles_wanted() const {
         if (message_bytes < 1 * KiB) return 0;
-        return message_bytes > 16 * KiB ? most_shuttles / 2 : most_shuttles;
+        return message_bytes > 16 * KiB ? most_shuttles / 4 : most_shuttles;
     }
     std::size_t slot_capacity() const { return slot_bytes - sizeof(Stamp); }
     std::size_t end_of_slots() const { return line_pair + slots * slot_bytes; }
