@@ -111,7 +111,9 @@ private:
 
     Choice allreduce() const {
         return first_of(
-            {{pair(), "recursive_doubling", just_two},
+            {{pair() && !one_node() && bytes_ >= 2 * MiB, "reduce_scatter_allgather",
+              "long message between two nodes: each reduces half"},
+             {pair(), "recursive_doubling", just_two},
              {(levels() ? uneven_nodes() : uneven()) && worth_a_ring(bytes_ / ranks_), "ring",
               even_load},
              {levels() && !worth_halving(), "hierarchical", by_level},
