@@ -35,11 +35,16 @@ struct QpAttributes {
     bool bulk = false;                // carries writes, or long messages where there are none
 };
 
+// No transport has a higher Capabilities::eager_bytes.
+inline constexpr std::uint32_t most_eager_bytes = 128 * KiB;
+
 struct Capabilities {
     // Receive modes other than per_peer. A transport without them is only asked for per_peer.
     bool shared_receives = false;
     // Bulk queue pairs take post_write, and register_memory can succeed.
     bool remote_write = false;
+    // register_memory only takes a note, and pins nothing.
+    bool registers_freely = false;
     // Arrivals show only after Transport::poll.
     bool needs_polling = true;
     // Up to here, copying through receive buffers beats asking the receiver first.

@@ -6,8 +6,7 @@
 namespace qpchain {
 namespace {
 
-// Beyond these, overlapping the tasks gains more than the general engine costs.
-constexpr std::uint64_t longest_straight_task = 128 * KiB;
+// Beyond this, overlapping the tasks gains more than the general engine costs.
 constexpr std::uint64_t most_straight_bytes = 512 * KiB;
 // Fits the smallest regular buffer, so the straight line never meets a split element.
 constexpr std::uint64_t largest_straight_element = 64;
@@ -48,7 +47,7 @@ Plan::Plan(Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on, Netw
         if (task.target.buffer == Buffer::receive && task.successor_count == 0)
             result_bytes += task.bytes;
         const bool reduces = task.kind == TaskKind::reduce || task.combine != Combine::store;
-        if (task.bytes > longest_straight_task || (reduces && traits.kernel == nullptr))
+        if (task.bytes > most_eager_bytes || (reduces && traits.kernel == nullptr))
             straight = false;
     }
     long_result = result_bytes >= shortest_uncached_result;

@@ -126,6 +126,7 @@ private:
     bool needs_host(const Task& task) const;
 
     // run_zero_copy.cpp
+    bool lands_in_target(const Task& task, const Channel& bulk) const;
     bool try_writes(TaskId id);
     bool grant_writes(TaskId id);
     bool apply_flights(TaskId id);

@@ -13,18 +13,26 @@ constexpr std::uint64_t least_attach_share = 32 * KiB;
 
 }  // namespace
 
+bool Run::lands_in_target(const Task& task, const Channel& bulk) const {
+    if (task.combine == Combine::store) return !has_exchange_edge(task);
+    // Reducing in the target spares a pass through memory, but is not worth pinning it. Waiting
+    // for other tasks first would give up what landing buffers overlap.
+    return bulk.fabric().transport()->capabilities().registers_freely &&
+           addresses_.at(task.source) != addresses_.at(task.target) && frontier(task) == task.bytes;
+}
+
 bool Run::try_writes(TaskId id) {
     const Task& task = task_of(id);
     Rendezvous& rendezvous = *states_[id].rendezvous;
-    const std::shared_ptr<LandingPool>& landing = link_of(task).channel(Role::large_buffer).landing;
-    if ((rendezvous.offer.flags & Offer::can_write) == 0 || !landing || needs_host(task))
+    const Channel& bulk = link_of(task).channel(Role::large_buffer);
+    if ((rendezvous.offer.flags & Offer::can_write) == 0 || !bulk.landing || needs_host(task))
         return false;
-    if (task.combine == Combine::store && !has_exchange_edge(task)) {
+    if (lands_in_target(task, bulk)) {
         rendezvous.region = register_range(id, task.target, Access::remote_write);
         return rendezvous.region != nullptr;
     }
     // This first buffer stays with the wait, which therefore never depends on the pool again.
-    rendezvous.spare_landing = landing->take();
+    rendezvous.spare_landing = bulk.landing->take();
     return static_cast<bool>(rendezvous.spare_landing);
 }
 
@@ -85,6 +93,10 @@ bool Run::apply_flights(TaskId id) {
         if (oldest.applied < oldest.bytes) return true;
         rendezvous.spare_landing = std::move(oldest.landing);
     } else {
+        if (task.combine != Combine::store) {
+            plan_->apply(task, addresses_, state.done,
+                         {addresses_.at(task.target, state.done), oldest.bytes});
+        }
         set_done(id, state.done + oldest.bytes);
     }
     rendezvous.flights.pop();

@@ -29,7 +29,7 @@ public:
             throw system_failure("getrandom");
         std::memcpy(pool_memory_.data(), &cookie_, sizeof cookie_);
         capabilities_.needs_polling = false;
-        capabilities_.eager_bytes = 128 * KiB;
+        capabilities_.eager_bytes = most_eager_bytes;
     }
 
     std::string_view name() const override { return "shm"; }

@@ -11,8 +11,6 @@ namespace qpchain {
 namespace ucx {
 namespace {
 
-// Asking first costs two more messages, each of them two system calls on TCP.
-constexpr std::uint32_t tcp_eager_bytes = 128 * KiB;
 // How long quiesce waits for a peer that has stopped reading.
 constexpr unsigned linger_ms = 100;
 
@@ -26,7 +24,9 @@ public:
         : worker_(options, watcher),
           board_{counters_, Regions(worker_.context(), uses_puts(options.writes, worker_))} {
         capabilities_.remote_write = true;
-        if (!worker_.has_rdma()) capabilities_.eager_bytes = tcp_eager_bytes;
+        capabilities_.registers_freely = !board_.regions.are_mapped();
+        // Asking first costs two more messages, each of them two system calls on TCP.
+        if (!worker_.has_rdma()) capabilities_.eager_bytes = most_eager_bytes;
         ucp_am_handler_param_t handler{};
         handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                              UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;

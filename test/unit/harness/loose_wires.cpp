@@ -251,6 +251,7 @@ class LooseWires::Port final : public Transport {
 public:
     Port(LooseWires& wires, PeerId self) : wires_(wires), self_(self) {
         capabilities_.remote_write = wires.options_.remote_write;
+        capabilities_.registers_freely = wires.options_.registers_freely;
         capabilities_.eager_bytes = wires.options_.eager_bytes;
     }
 
@@ -307,6 +308,7 @@ WireOptions random_wire_options(Dice& dice) {
     return {.eager_bytes = dice.one_of({100U, 2048U, 32768U}),
             .bulk_bytes = dice.one_of({0U, 1000U, 16384U}),
             .remote_write = dice.one_in(2),
+            .registers_freely = dice.one_in(2),
             .attach = dice.one_in(2),
             .sends_retire_at_once = dice.one_in(2),
             .post_odds = dice.one_of({0U, 5U}),

@@ -17,6 +17,7 @@ struct WireOptions {
     std::uint32_t eager_bytes = 2 * KiB;
     std::uint32_t bulk_bytes = 0;  // the longest send on a bulk queue pair
     bool remote_write = false;
+    bool registers_freely = false;
     bool attach = false;
     bool sends_retire_at_once = false;
     // One in this many fails; 0 for none.
