@@ -85,7 +85,8 @@ std::vector<Contender> prepare(const Options& options, Benchmark benchmark, std:
                                const std::vector<Communicator>& sides) {
     std::vector<Contender> contenders;
     for (const Communicator& side : sides) {
-        auto workload = std::make_unique<Workload>(options, benchmark, bytes, side.get());
+        const Workload* rival = contenders.empty() ? nullptr : contenders.front().workload.get();
+        auto workload = std::make_unique<Workload>(options, benchmark, bytes, side.get(), rival);
         const int calls = warm_up(options, *workload);
         contenders.push_back({std::move(workload), calls});
     }

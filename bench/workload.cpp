@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <exception>
 #include <numeric>
 
@@ -33,11 +34,11 @@ void with_elements(Type type, std::byte* memory, Visit visit) {
     }
 }
 
-std::byte* allocate_touched(std::size_t bytes) {
+std::shared_ptr<std::byte> allocate_touched(std::size_t bytes) {
     const std::size_t rounded = round_up(bytes + guard_bytes, page_bytes);
     void* const memory = std::aligned_alloc(page_bytes, rounded);
     if (memory == nullptr) throw Error("no memory for a buffer of " + format_bytes(bytes));
-    return static_cast<std::byte*>(std::memset(memory, 0, rounded));
+    return {static_cast<std::byte*>(std::memset(memory, 0, rounded)), std::free};
 }
 
 }  // namespace
@@ -53,7 +54,8 @@ void Workload::require_fit(const Options& options, Collective collective, std::s
                         format_bytes(bytes), " with int displacements; use smaller sizes"));
 }
 
-Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm)
+Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm,
+                   const Workload* rival)
     : options_(options), benchmark_(benchmark), comm_(comm), type_(datatype_of(options.type)) {
     MPI_Comm_rank(comm, &rank_);
     MPI_Comm_size(comm, &ranks_);
@@ -76,9 +78,12 @@ Workload::Workload(const Options& options, Benchmark benchmark, std::size_t byte
     const std::size_t receive_elements =
         std::max(output_elements_, input_in_receive_ ? input_at_ + input_elements_ : 0);
     for (std::size_t set = 0; set < sets; ++set) {
-        Memory send(allocate_touched(input_elements_ * element), std::free);
-        Memory receive(allocate_touched(receive_elements * element), std::free);
-        buffers_.push_back({std::move(send), std::move(receive)});
+        if (rival != nullptr) {
+            buffers_.push_back({rival->buffers_[set].send, rival->buffers_[set].receive});
+        } else {
+            buffers_.push_back({allocate_touched(input_elements_ * element),
+                                allocate_touched(receive_elements * element)});
+        }
         if (benchmark.form == Form::persistent) issue(buffers_.back());
     }
     output_elements_ = receive_elements;

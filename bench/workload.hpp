@@ -3,7 +3,6 @@
 
 #include <mpi.h>
 
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -13,8 +12,10 @@ namespace qpchain::bench {
 
 class Workload {
 public:
-    // Collective over `comm`, which has the ring topology if needs_ring.
-    Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm);
+    // Collective over `comm`, which has the ring topology if needs_ring. Works in the buffers
+    // of `rival`, if given: where pages happen to lie can change a long call's time by a third.
+    Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm,
+             const Workload* rival);
     Workload(const Workload&) = delete;
     Workload& operator=(const Workload&) = delete;
     ~Workload();
@@ -51,11 +52,9 @@ private:
         std::size_t source_at;
     };
 
-    using Memory = std::unique_ptr<std::byte, decltype(&std::free)>;
-
     struct Buffers {
-        Memory send;
-        Memory receive;
+        std::shared_ptr<std::byte> send;
+        std::shared_ptr<std::byte> receive;
         MPI_Request request = MPI_REQUEST_NULL;
     };
 
