@@ -107,6 +107,12 @@ void two_ranks_need_one_message_each_way_and_no_scratch(void**) {
                     continue;
                 }
                 assert_int_equal(chain.scratch_bytes, 0);
+                // Two nodes share the work of a long allreduce.
+                if (call.collective == Collective::allreduce && !one_node &&
+                    call.bytes >= 2 * MiB) {
+                    assert_true(choose(call, {}).algorithm->name == "reduce_scatter_allgather");
+                    continue;
+                }
                 assert_true(chain.tasks.size() <=
                             (call.collective == Collective::allreduce ? 2U : 3U));
                 for (const ChainPeer& peer : chain.peers) {
