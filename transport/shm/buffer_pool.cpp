@@ -8,15 +8,15 @@ BufferPool::BufferPool(std::byte* memory) : memory_(memory) {
     }
 }
 
-std::optional<std::uint32_t> BufferPool::stage(Loans& loans, Bytes first, Bytes second,
-                                               std::uint64_t share_token) {
+std::uint32_t BufferPool::stage(Loans& loans, Bytes first, Bytes second,
+                                std::uint64_t share_token) {
     const std::size_t bytes = first.size() + second.size();
     if (!first.empty()) share_token = 0;
     if (share_token != 0) {
         if (const auto staged = find_staged(share_token, bytes)) {
             lend(loans, *staged);
             ++shared_stagings_;
-            return staged;
+            return *staged;
         }
     }
 
@@ -25,7 +25,7 @@ std::optional<std::uint32_t> BufferPool::stage(Loans& loans, Bytes first, Bytes 
     const std::size_t size_class = bytes <= size_classes[0].bytes ? 0 : 1;
     std::vector<std::uint8_t>& free = free_[size_class];
     if (loans.held[size_class] >= free.size()) reclaim();
-    if (loans.held[size_class] >= free.size()) return std::nullopt;
+    if (loans.held[size_class] >= free.size()) return no_buffer;
 
     const std::uint32_t buffer = free.back();
     uses_[buffer] = {share_token, bytes, 0};

@@ -26,9 +26,9 @@ class BufferPool {
 public:
     explicit BufferPool(std::byte* memory);
 
-    // Lends a buffer that holds `first` and then `second`, or nothing if none can be spared.
-    std::optional<std::uint32_t> stage(Loans& loans, Bytes first, Bytes second,
-                                       std::uint64_t share_token);
+    // Lends a buffer that holds `first` and then `second`, or no_buffer if none can be spared.
+    // An optional would come back through memory, in a load that waits for the copy to drain.
+    std::uint32_t stage(Loans& loans, Bytes first, Bytes second, std::uint64_t share_token);
     // For a ring that is going away.
     void forget(Loans& loans);
 

@@ -98,9 +98,8 @@ bool RingPair::post_send(const Send& send) {
 
 bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
     if (!shuttles_.any_here()) {
-        const auto lent = pool_.stage(loans_, {}, payload, 0);
-        buffer = lent.value_or(no_buffer);
-        return lent.has_value();
+        buffer = pool_.stage(loans_, {}, payload, 0);
+        return buffer != no_buffer;
     }
     const std::uint32_t shuttle = shuttles_.take();
     buffer = first_shuttle + shuttle;
@@ -114,10 +113,9 @@ bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
     if (header_in_slot && send.share_token == 0) {
         if (!stage(send.payload, buffer)) return false;
     } else {
-        const auto lent = pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload,
-                                      send.share_token);
-        if (!lent) return false;
-        buffer = *lent;
+        buffer = pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload,
+                             send.share_token);
+        if (buffer == no_buffer) return false;
     }
     if (header_in_slot) copy_short(rings_.out.contents(), send.header);
     publish(send, buffer);
