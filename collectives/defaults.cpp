@@ -98,9 +98,7 @@ private:
 
     Choice reduce() const {
         return first_of(
-            {{pair() && one_node() && bytes_ > 128 * KiB, "reduce_scatter_gather",
-              "long message between two cores: each reduces half"},
-             {pair(), "binomial", just_two},
+            {{pair(), "binomial", just_two},
              {levels() && !worth_halving(), "hierarchical", by_level},
              {levels() && !in_order_ && bytes_ >= 4 * MiB, "hierarchical", by_level},
              {!worth_halving(), "knomial", fewest_rounds},

@@ -100,13 +100,8 @@ void two_ranks_need_one_message_each_way_and_no_scratch(void**) {
                 const Chain chain = build_chain(call, *choose(call, {}).algorithm);
                 // In place, the result may overlap the input without being it.
                 if (call.collective == Collective::reduce_scatter && call.in_place) continue;
-                // Two ranks of a node share the work of a long reduce.
-                const bool one_node = !call.topology || call.topology->node_count() == 1;
-                if (call.collective == Collective::reduce && one_node && call.bytes > 128 * KiB) {
-                    assert_true(choose(call, {}).algorithm->name == "reduce_scatter_gather");
-                    continue;
-                }
                 assert_int_equal(chain.scratch_bytes, 0);
+                const bool one_node = !call.topology || call.topology->node_count() == 1;
                 // Two nodes share the work of a long allreduce.
                 if (call.collective == Collective::allreduce && !one_node &&
                     call.bytes >= 2 * MiB) {
