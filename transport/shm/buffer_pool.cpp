@@ -37,6 +37,12 @@ std::uint32_t BufferPool::stage(Loans& loans, Bytes first, Bytes second,
     return buffer;
 }
 
+void BufferPool::prepare_next(std::size_t bytes) const {
+    if (bytes > size_classes[0].bytes || free_[0].empty()) return;
+    const std::byte* const next = memory_ + buffer_offset(free_[0].back());
+    for (std::size_t at = 0; at < bytes; at += cache_line) prefetch_to_write(next + at);
+}
+
 std::optional<std::uint32_t> BufferPool::find_staged(std::uint64_t share_token,
                                                      std::size_t bytes) const {
     for (std::uint32_t buffer = 0; buffer < pool_buffers; ++buffer) {

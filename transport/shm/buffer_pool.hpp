@@ -29,6 +29,9 @@ public:
     // Lends a buffer that holds `first` and then `second`, or no_buffer if none can be spared.
     // An optional would come back through memory, in a load that waits for the copy to drain.
     std::uint32_t stage(Loans& loans, Bytes first, Bytes second, std::uint64_t share_token);
+    // Takes the lines of the next short buffer back from its last reader. Done while the peer reads
+    // one message, that spares it part of the wait for the next.
+    void prepare_next(std::size_t bytes) const;
     // For a ring that is going away.
     void forget(Loans& loans);
 

@@ -119,6 +119,7 @@ bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
     }
     if (header_in_slot) copy_short(rings_.out.contents(), send.header);
     publish(send, buffer);
+    if (buffer < pool_buffers) pool_.prepare_next(send.payload.size());
     return true;
 }
 
