@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <hwloc.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -53,6 +54,11 @@ std::string read_small_file(const std::string& path) {
     std::array<char, 4096> text{};
     const ssize_t length = file ? read(file.get(), text.data(), text.size()) : 0;
     return std::string(trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))}));
+}
+
+bool caller_has_one_processor() {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) == 1;
 }
 
 }  // namespace
@@ -108,10 +114,12 @@ std::optional<ThreadPlacement> place_thread(hwloc_topology* machine,
 
 std::optional<ThreadPlacement> place_thread_here(NodeAssignment assignment, const std::string& card,
                                                  bool always) {
-    // On a full node the answer is plain, and loading the topology takes milliseconds.
-    if (static_cast<long>(assignment.bindings.size()) >= sysconf(_SC_NPROCESSORS_ONLN)) {
+    const auto without_room = [always] {
         return always ? std::optional(ThreadPlacement{}) : std::nullopt;
-    }
+    };
+    // On a full node the answer is plain, and loading the topology takes milliseconds.
+    if (static_cast<long>(assignment.bindings.size()) >= sysconf(_SC_NPROCESSORS_ONLN))
+        return without_room();
     if (!card.empty())
         assignment.near_card =
             read_small_file("/sys/class/infiniband/" + card + "/device/local_cpulist");
@@ -120,7 +128,11 @@ std::optional<ThreadPlacement> place_thread_here(NodeAssignment assignment, cons
     const std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)> owner(
         machine, &hwloc_topology_destroy);
     if (hwloc_topology_load(machine) != 0) throw system_failure("hwloc_topology_load");
-    return place_thread(machine, assignment, always);
+    std::optional<ThreadPlacement> placement = place_thread(machine, assignment, always);
+    // The launcher does not know what a wrapper such as taskset has left of the rank's binding.
+    if (placement && placement->processors.empty() && caller_has_one_processor())
+        return without_room();
+    return placement;
 }
 
 }  // namespace qpchain

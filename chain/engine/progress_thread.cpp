@@ -82,7 +82,7 @@ void ProgressThread::notify(bool urgent) {
     }
 }
 
-void ProgressThread::settle_in() const {
+void ProgressThread::settle_in() {
     // Naps are far shorter than the default slack of 50 microseconds.
     prctl(PR_SET_TIMERSLACK, 2000UL);
     cpu_set_t processors;
@@ -90,7 +90,8 @@ void ProgressThread::settle_in() const {
     for (const unsigned processor : placement_.processors) CPU_SET(processor, &processors);
     const bool misplaced =
         !placement_.processors.empty() && sched_setaffinity(0, sizeof processors, &processors) != 0;
-    if (misplaced || !placement_.dedicated) {
+    has_processor_ = placement_.dedicated && !misplaced;
+    if (!has_processor_) {
         // A batch thread does not preempt its rank when woken, so the call that starts a chain
         // returns at once, and the thread runs when the rank blocks or its time is up.
         const sched_param priority{};
@@ -115,15 +116,14 @@ bool ProgressThread::rest(std::int64_t microseconds, std::uint64_t starts_seen) 
         eventfd_t rings = 0;
         eventfd_read(bell_.get(), &rings);
         // If the rank's time slice was up, the wake-up has stopped it inside its start call.
-        if (!placement_.dedicated) sched_yield();
+        if (!has_processor_) sched_yield();
     }
     return woken;
 }
 
 void ProgressThread::serve() {
     settle_in();
-    const bool has_processor = placement_.dedicated;
-    const std::int64_t spin_us = has_processor ? spare_spin_us : shared_spin_us;
+    const std::int64_t spin_us = has_processor_ ? spare_spin_us : shared_spin_us;
     std::uint64_t starts_seen = 0;
     std::uint64_t visits_seen = 0;
     std::int64_t last_start = monotonic_microseconds();
@@ -149,9 +149,9 @@ void ProgressThread::serve() {
             rest(-1, starts_seen);
             nap = shortest_nap_us;
         } else if (finding == BackgroundWork::Finding::nothing || caller_is_polling) {
-            rest(has_processor ? 5 * shortest_nap_us : longest_nap_us, starts_seen);
+            rest(has_processor_ ? 5 * shortest_nap_us : longest_nap_us, starts_seen);
         } else if (now - last_event < spin_us) {
-            if (!has_processor) sched_yield();
+            if (!has_processor_) sched_yield();
         } else if (work_.arm(descriptors_)) {
             if (rest(nap, starts_seen)) last_event = monotonic_microseconds();
             nap = std::min(nap + nap / 2, longest_nap_us);

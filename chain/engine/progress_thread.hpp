@@ -49,13 +49,15 @@ private:
     enum class State : std::uint8_t { working, napping, asleep };
 
     void serve();
-    void settle_in() const;
+    void settle_in();
     // For ever if `microseconds` is negative. True if a descriptor ended it.
     bool rest(std::int64_t microseconds, std::uint64_t starts_seen);
     void wake() const;
 
     BackgroundWork& work_;
     const ThreadPlacement placement_;
+    // It is dedicated, and the system has granted it. Only the thread uses this.
+    bool has_processor_ = false;
     FileDescriptor bell_;
     std::vector<int> descriptors_;
     std::atomic<State> state_ = State::working;

@@ -1,5 +1,6 @@
 """The table of jobs. Starting a job costs more than most cases do, so each job holds many."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -234,6 +235,10 @@ def faults():
         # Open MPI is left to notice by itself that there are more ranks than slots.
         yield Job(f"faults/oversubscribed-{progress}", 5, "barriers", qpchain={"progress": progress},
                   open_mpi={"mpi_yield_when_idle": None, "orte_set_default_slots": 2})
+
+    # The launcher sees cores to spare on each node, but a thread would not get one.
+    yield Job("faults/pinned-by-wrapper", (1, 1), "start_is_local no_thread", over="ucx",
+              around_ranks=("taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))))
 
     # Open MPI's own use of shared memory is kept out of these.
     over_tcp = {"btl": "self,tcp"}
