@@ -37,7 +37,8 @@ void Handshake::want(Role role) {
 }
 
 void Handshake::say_goodbye(std::string_view cause) {
-    const HandshakeHeader goodbye{.kind = HandshakeKind::goodbye};
+    HandshakeHeader goodbye{.kind = HandshakeKind::goodbye};
+    if (!network_.misconfiguration().empty()) goodbye.flags = HandshakeHeader::stops_job;
     network_.mailbox().post(link_.peer(), Topic::handshake,
                             {bytes_of(goodbye), bytes_of_text(cause.substr(0, 4 * KiB))});
 }
@@ -71,7 +72,11 @@ void Handshake::receive(Bytes message) {
             negotiation_of(role).replies.push({*header, {message.begin(), message.end()}});
             want(role);
             return;
-        case HandshakeKind::goodbye: throw Error(cat("the other end reports: ", text_of(message)));
+        case HandshakeKind::goodbye:
+            if ((header->flags & HandshakeHeader::stops_job) != 0)
+                throw UnsupportedRequest(
+                    cat("rank ", link_.peer(), " reports: ", text_of(message)));
+            throw Error(cat("the other end reports: ", text_of(message)));
     }
     throw Error("malformed handshake");
 }

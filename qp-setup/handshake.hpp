@@ -29,7 +29,7 @@ public:
 
     void want(Role role);
     // Throws Error if the message is malformed or says goodbye, and UnsupportedRequest if the
-    // settings differ.
+    // settings differ or the peer finds its own at fault.
     void receive(Bytes message);
     // True if anything happened. Throws UnsupportedRequest if no transport is left.
     bool advance();

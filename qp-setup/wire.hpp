@@ -36,6 +36,8 @@ struct HandshakeHeader {
     static constexpr std::uint32_t current_protocol = 1;
     static constexpr std::uint8_t refused = 1;
     static constexpr std::uint8_t can_share_receives = 2;
+    // On a goodbye: the cause is a misconfiguration.
+    static constexpr std::uint8_t stops_job = 4;
 };
 
 static_assert(sizeof(HandshakeHeader) + max_address_bytes <= max_control_body);

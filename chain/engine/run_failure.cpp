@@ -121,8 +121,10 @@ Activity Run::wind_up() {
             if (!lane->link->failed() && !lane->link->carries_control()) return Activity::polling;
         }
         peers_told_ = true;
-        for (const Lane* lane : plan_->lanes) {
-            queue_give_up(*lane->link, plan_->stream->key, sequence_, outcome_, cause_);
+        // A bad parameter stops the job, and a peer's error would be a second message about it.
+        if (workspace_.network.misconfiguration().empty()) {
+            for (const Lane* lane : plan_->lanes)
+                queue_give_up(*lane->link, plan_->stream->key, sequence_, outcome_, cause_);
         }
     }
     for (TaskId id = 0; id < task_count; ++id) {

@@ -181,5 +181,31 @@ TEST_CASE(unequal_settings_stop_the_job_by_name) {
                 "coll_qpchain_second must be the same on all ranks: rank 0 has 5, rank 1 has 6");
 }
 
+// The host stops the job with one message, and an error on another rank could come before that.
+TEST_CASE(a_bad_setting_on_one_rank_makes_no_other_print) {
+    for_seeds(12, [](std::uint64_t seed) {
+        const auto spoil_last_rank = [seed](NetworkSetup& setup) {
+            if (setup.self < 2) return;
+            if (seed % 2 == 0) {
+                setup.agreed_settings = "setting=bad\n";
+            } else {
+                setup.transports.front().open = [](Mailbox&) -> std::unique_ptr<Transport> {
+                    throw UnsupportedRequest("the setting is bad");
+                };
+            }
+        };
+        Cluster cluster({.size = 3, .seed = seed, .adjust = [&](NetworkSetup& setup) {
+                             setup.agreed_settings = "setting=good\n";
+                             spoil_last_rank(setup);
+                         }});
+        Schedule schedule(cluster);
+        schedule.add(schedule.add_series(Form::blocking), allreduces(8, 3));
+        schedule.keep_polling();
+        schedule.turns(5000);
+        expect_text(cluster[2].stop_cause(), "bad");
+        EXPECT_EQUAL(cluster.printed(), "");
+    });
+}
+
 }  // namespace
 }  // namespace qpchain::unit
