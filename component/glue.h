@@ -117,9 +117,10 @@ enum qpchain_counter {
 };
 
 struct qpchain_parameter* qpchain_parameters(size_t* count);
-/* These two stop the job if a parameter is malformed. */
-int qpchain_priority(const struct qpchain_process* process);
+int qpchain_priority(void);
 int qpchain_job_begin(const struct qpchain_process* process);
+/* Stops the job if those two have met a malformed parameter. */
+void qpchain_stop_if_misconfigured(void);
 /* Returns when every process that this one has had letters with has called it too. */
 void qpchain_job_take_leave(void);
 /* While the PML is still open. */

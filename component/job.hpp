@@ -19,7 +19,7 @@ struct Roster {
     std::shared_ptr<const Topology> topology;  // found on first use
 };
 
-// All but the constructor and the last three need the engine's guard.
+// All but the constructor and the last four need the engine's guard.
 class Job {
 public:
     Job(const qpchain_process& process, Settings settings, std::string agreed_settings);
@@ -36,6 +36,7 @@ public:
     // reused, but every member of a group has seen the same earlier uses of an id by that group.
     std::uint64_t name_communicator(std::uint64_t context, const Roster& roster);
 
+    void stop(const std::string& cause) { host_.stop_job(cause); }
     void take_leave() { host_.take_leave(); }
     void shut_down();
     void print_report();

@@ -45,6 +45,12 @@ Registry& registry() {
 // its other threads.
 Job* current_job = nullptr;
 
+// What is wrong with a parameter, if anything.
+std::string& refusal() {
+    static std::string cause;
+    return cause;
+}
+
 // Open MPI ignores a parameter that nobody has registered, so a typing error would go unseen.
 void warn_of_unknown_parameters() {
     const std::string prefix = cat("OMPI_MCA_", parameter_prefix);
@@ -96,16 +102,17 @@ qpchain_parameter* qpchain_parameters(size_t* count) {
     return entries;
 }
 
-int qpchain_priority(const qpchain_process* process) {
+int qpchain_priority(void) {
     int priority = -1;
     const int result = without_exceptions([&] {
         const std::string text = qpchain::registry().value_at(0);
         try {
             qpchain::priority_parameter(priority).parse(text);
         } catch (const qpchain::Error& error) {
-            qpchain::stop_job_once(
-                *process, qpchain::cat(qpchain::parameter_prefix, "priority cannot be \"", text,
-                                       "\": ", error.what()));
+            qpchain::refusal() = qpchain::cat(qpchain::parameter_prefix, "priority cannot be \"",
+                                              text, "\": ", error.what());
+            // Any that makes Open MPI offer a communicator.
+            priority = 0;
         }
     });
     if (result != MPI_SUCCESS) qpchain_ompi_abort();
@@ -122,11 +129,16 @@ int qpchain_job_begin(const qpchain_process* process) {
         try {
             agreed = apply_values(settings, values);
         } catch (const qpchain::Error& error) {
-            qpchain::stop_job_once(*process, error.what());
+            if (qpchain::refusal().empty()) qpchain::refusal() = error.what();
+            settings = {};
         }
         if (process->rank == 0) qpchain::warn_of_unknown_parameters();
         current_job = new qpchain::Job(*process, std::move(settings), std::move(agreed));
     });
+}
+
+void qpchain_stop_if_misconfigured(void) {
+    if (!qpchain::refusal().empty()) current_job->stop(qpchain::refusal());
 }
 
 void qpchain_job_take_leave(void) {

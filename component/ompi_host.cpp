@@ -21,12 +21,12 @@ void print_line(std::string_view line) {
     std::fprintf(stderr, "qpchain: %.*s\n", static_cast<int>(line.size()), line.data());
 }
 
-void stop_job_once(const qpchain_process& process, const std::string& cause) {
+void OmpiHost::stop_job(const std::string& cause) {
     // Ranks cannot agree on a speaker here, so they speak in rank order: the first ends the job,
     // and the launcher has killed the others before their turn.
     constexpr unsigned seconds_per_turn = 3;
     constexpr unsigned last_turn = 6;
-    for (unsigned left = seconds_per_turn * std::min(process.rank, last_turn); left > 0;)
+    for (unsigned left = seconds_per_turn * std::min(process_.rank, last_turn); left > 0;)
         left = sleep(left);
     print_line(cause);
     qpchain_ompi_abort();

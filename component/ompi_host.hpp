@@ -13,9 +13,6 @@ namespace qpchain {
 
 void print_line(std::string_view line);
 
-// Gives the job one message, though many ranks may have found the same fault.
-[[noreturn]] void stop_job_once(const qpchain_process& process, const std::string& cause);
-
 // What the launcher says of the job's processes. The caller holds the engine's guard.
 class JobMap {
 public:
@@ -55,7 +52,8 @@ public:
     void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
     void progress() override { qpchain_ompi_progress(); }
     void print(std::string_view line) override { print_line(line); }
-    void stop_job(const std::string& cause) override { stop_job_once(process_, cause); }
+    // Gives the job one message, though many ranks may have found the same fault.
+    void stop_job(const std::string& cause) override;
 
 private:
     struct Reception {

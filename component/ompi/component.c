@@ -112,7 +112,7 @@ static int init_query(bool progress_threads, bool mpi_threads) {
     /* A session that asks for MPI_THREAD_MULTIPLE shows only in the second. */
     const struct qpchain_process process =
         qpchain_this_process(mpi_threads || opal_using_threads());
-    priority = qpchain_priority(&process);
+    priority = qpchain_priority();
     if (priority < 0) return OMPI_ERR_NOT_AVAILABLE;
     /* Open MPI would not tell a chain that waits for a failed process. */
     if (qpchain_series_tolerates_faults()) {
@@ -130,6 +130,9 @@ static int init_query(bool progress_threads, bool mpi_threads) {
 }
 
 static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen_priority) {
+    /* No sooner: mpirun 4.1 may crash or hang if a rank aborts while others are in MPI_Init's
+     * fence. */
+    qpchain_stop_if_misconfigured();
     if (!qpchain_open_post()) {
         fputs("qpchain: cannot make its own communicator\n", stderr);
         qpchain_ompi_abort();
