@@ -132,11 +132,13 @@ class Launcher:
 
     def run(self, job):
         command = self.command(job)
-        with tempfile.TemporaryDirectory() as events, tempfile.TemporaryFile("w+") as output:
+        # Two files, because mpirun forwards each stream in pieces that may end within a line.
+        with (tempfile.TemporaryDirectory() as events, tempfile.TemporaryFile() as output,
+              tempfile.TemporaryFile() as errors):
             environment = os.environ | ENVIRONMENT | job.environment
             process = subprocess.Popen(
                 command, env=environment | {"QPCHAIN_TEST_EVENTS": events}, start_new_session=True,
-                cwd=events, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT)
+                cwd=events, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
             try:
                 status = process.wait(job.seconds * self.patience)
             except subprocess.TimeoutExpired:
@@ -144,8 +146,9 @@ class Launcher:
             finally:
                 end(process)
             output.seek(0)
+            errors.seek(0)
             # Open MPI 5 ends some of its messages with a null.
-            text = output.buffer.read().decode(errors="replace").replace("\0", "")
+            text = (output.read() + errors.read()).decode(errors="replace").replace("\0", "")
             return Outcome(command, status, text)
 
 
