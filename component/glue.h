@@ -94,11 +94,9 @@ void qpchain_ompi_complete(struct ompi_request_t* request, int error);
 
 /* ---- The job ---- */
 
-struct qpchain_parameter {
-    const char* name;
-    const char* help;
-    char* value; /* Open MPI's storage: the default before registration */
-};
+/* Registers a parameter with Open MPI, which copies the texts. `*value` holds the default, and then
+ * Open MPI's value until the component is unloaded. Negative if it fails. */
+int qpchain_ompi_register(const char* name, const char* help, char** value);
 
 struct qpchain_process {
     uint32_t rank;
@@ -116,7 +114,8 @@ enum qpchain_counter {
     qpchain_cache_hits,
 };
 
-struct qpchain_parameter* qpchain_parameters(size_t* count);
+/* False if Open MPI refuses one. */
+bool qpchain_register_parameters(void);
 int qpchain_priority(void);
 int qpchain_job_begin(const struct qpchain_process* process);
 /* Stops the job if those two have met a malformed parameter. */
@@ -137,6 +136,8 @@ void qpchain_ompi_abort(void);
 /* These return a string to free, or null if the launcher does not say. */
 char* qpchain_ompi_host_of(uint32_t process);
 char* qpchain_ompi_locality_of(uint32_t process);
+/* 0 if the process has not loaded qpchain, or has turned it off. */
+uint32_t qpchain_ompi_pid_of(uint32_t process);
 
 /* Letters between any two processes of the job. Posting returns null if it fails. */
 struct ompi_request_t* qpchain_ompi_post_send(uint32_t process, const void* bytes, size_t length);

@@ -41,6 +41,9 @@ public:
     void shut_down();
     void print_report();
 
+    // What is wrong with a parameter, if anything.
+    std::string bad_parameter;
+
 private:
     NetworkSetup network_setup(std::string agreed_settings);
     std::optional<ThreadPlacement> place_progress_thread();

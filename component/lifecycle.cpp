@@ -10,55 +10,53 @@
 namespace qpchain {
 namespace {
 
-// The parameters as Open MPI holds them.
-struct Registry {
-    Registry() {
-        Settings defaults;
-        int priority = 0;
-        declared = declare_parameters(defaults);
-        declared.insert(declared.begin(), priority_parameter(priority));
-        for (Parameter& parameter : declared) {
-            parameter.parse = nullptr;
-            entries.push_back({parameter.name.c_str(), parameter.help.c_str(), nullptr});
-        }
+// Nothing static in the component may have a destructor. A program may use MPI from an exit handler
+// or a static destructor, which can run after ours would have.
+
+// The priority, and then those of Settings. Only their names, defaults and help may be used.
+Parameters all_parameters() {
+    Settings defaults;
+    int priority = 0;
+    Parameters parameters = declare_parameters(defaults);
+    parameters.insert(parameters.begin(), priority_parameter(priority));
+    for (Parameter& parameter : parameters) parameter.parse = nullptr;
+    return parameters;
+}
+
+// Where Open MPI keeps the values of all_parameters().
+constinit std::array<char*, 128> parameter_values{};
+std::size_t parameter_count = 0;
+
+std::string value_at(std::size_t index) {
+    return parameter_values[index] != nullptr ? parameter_values[index] : "";
+}
+
+// Throws an Error that gives the parameter's name and its valid values.
+int parse_priority() {
+    int priority = 0;
+    try {
+        priority_parameter(priority).parse(value_at(0));
+    } catch (const Error& error) {
+        throw Error(
+            cat(parameter_prefix, "priority cannot be \"", value_at(0), "\": ", error.what()));
     }
-
-    bool knows(std::string_view name) const {
-        return std::any_of(declared.begin(), declared.end(),
-                           [name](const Parameter& known) { return known.name == name; });
-    }
-
-    std::string value_at(std::size_t index) const {
-        return entries[index].value != nullptr ? entries[index].value : "";
-    }
-
-    Parameters declared;  // the priority, and then those of Settings
-    std::vector<qpchain_parameter> entries;
-};
-
-Registry& registry() {
-    static Registry instance;
-    return instance;
+    return priority;
 }
 
 // Not a smart pointer: a process that exits without MPI_Finalize must not tear the job down under
 // its other threads.
 Job* current_job = nullptr;
 
-// What is wrong with a parameter, if anything.
-std::string& refusal() {
-    static std::string cause;
-    return cause;
-}
-
 // Open MPI ignores a parameter that nobody has registered, so a typing error would go unseen.
 void warn_of_unknown_parameters() {
     const std::string prefix = cat("OMPI_MCA_", parameter_prefix);
+    const Parameters known = all_parameters();
     for (char** variable = environ; *variable != nullptr; ++variable) {
         const std::string_view text = *variable;
         if (!text.starts_with(prefix)) continue;
         const std::string_view name = text.substr(prefix.size(), text.find('=') - prefix.size());
-        if (!registry().knows(name)) {
+        if (std::none_of(known.begin(), known.end(),
+                         [name](const Parameter& each) { return each.name == name; })) {
             print_line(
                 cat("ignoring ", parameter_prefix, name,
                     ", which is not a parameter; see ompi_info --param coll qpchain --level 9"));
@@ -88,57 +86,53 @@ Job& the_job() {
 using qpchain::current_job;
 using qpchain::without_exceptions;
 
-qpchain_parameter* qpchain_parameters(size_t* count) {
-    qpchain_parameter* entries = nullptr;
-    without_exceptions([&] {
-        qpchain::Registry& registry = qpchain::registry();
-        // Open MPI copies the default, and frees its copy when the component closes.
-        for (std::size_t i = 0; i < registry.entries.size(); ++i) {
-            registry.entries[i].value = registry.declared[i].default_value.data();
+bool qpchain_register_parameters(void) {
+    bool registered = false;
+    without_exceptions([&registered] {
+        qpchain::parameter_count = 0;
+        for (qpchain::Parameter& parameter : qpchain::all_parameters()) {
+            char*& value = qpchain::parameter_values.at(qpchain::parameter_count++);
+            value = parameter.default_value.data();
+            if (qpchain_ompi_register(parameter.name.c_str(), parameter.help.c_str(), &value) < 0)
+                return;
         }
-        *count = registry.entries.size();
-        entries = registry.entries.data();
+        registered = true;
     });
-    return entries;
+    return registered;
 }
 
 int qpchain_priority(void) {
-    int priority = -1;
-    const int result = without_exceptions([&] {
-        const std::string text = qpchain::registry().value_at(0);
-        try {
-            qpchain::priority_parameter(priority).parse(text);
-        } catch (const qpchain::Error& error) {
-            qpchain::refusal() = qpchain::cat(qpchain::parameter_prefix, "priority cannot be \"",
-                                              text, "\": ", error.what());
-            // Any that makes Open MPI offer a communicator.
-            priority = 0;
-        }
-    });
-    if (result != MPI_SUCCESS) qpchain_ompi_abort();
-    return priority;
+    try {
+        return qpchain::parse_priority();
+    } catch (const std::exception&) {
+        // Any that makes Open MPI offer a communicator, which is when the job is stopped.
+        return 0;
+    }
 }
 
 int qpchain_job_begin(const qpchain_process* process) {
     return without_exceptions([process] {
         std::vector<std::string> values;
-        for (std::size_t i = 1; i < qpchain::registry().entries.size(); ++i)
-            values.push_back(qpchain::registry().value_at(i));
+        for (std::size_t i = 1; i < qpchain::parameter_count; ++i)
+            values.push_back(qpchain::value_at(i));
         qpchain::Settings settings;
         std::string agreed;
+        std::string refusal;
         try {
+            qpchain::parse_priority();
             agreed = apply_values(settings, values);
         } catch (const qpchain::Error& error) {
-            if (qpchain::refusal().empty()) qpchain::refusal() = error.what();
+            refusal = error.what();
             settings = {};
         }
         if (process->rank == 0) qpchain::warn_of_unknown_parameters();
         current_job = new qpchain::Job(*process, std::move(settings), std::move(agreed));
+        current_job->bad_parameter = std::move(refusal);
     });
 }
 
 void qpchain_stop_if_misconfigured(void) {
-    if (!qpchain::refusal().empty()) current_job->stop(qpchain::refusal());
+    if (!current_job->bad_parameter.empty()) current_job->stop(current_job->bad_parameter);
 }
 
 void qpchain_job_take_leave(void) {

@@ -70,7 +70,21 @@ std::uint32_t JobMap::domain_of(PeerId peer) {
 PeerLocation OmpiHost::locate(PeerId peer) {
     std::string host = adopt_text(qpchain_ompi_host_of(peer));
     if (host.empty()) host = cat("node ", map_.node_of(peer));
-    return {std::move(host), map_.is_local(peer)};
+    const auto pid =
+        peer == process_.rank ? static_cast<std::uint32_t>(getpid()) : qpchain_ompi_pid_of(peer);
+    return {std::move(host), map_.is_local(peer), pid};
+}
+
+TopologyDigest OmpiHost::digest_topology() {
+    TopologyDigest digest;
+    // A node's label depends on the order of asking; its lowest rank does not.
+    std::unordered_map<std::uint32_t, PeerId> lowest_on;
+    for (PeerId peer = 0; peer < process_.job_size; ++peer) {
+        digest.nodes =
+            mix(digest.nodes, lowest_on.try_emplace(map_.node_of(peer), peer).first->second);
+        if (map_.is_local(peer)) digest.own_domains = mix(digest.own_domains, map_.domain_of(peer));
+    }
+    return digest;
 }
 
 void OmpiHost::meet(PeerId peer) {
@@ -88,7 +102,7 @@ void OmpiHost::send(Letter letter) {
         qpchain_ompi_post_send(peer, dispatch.letter.bytes.data(), dispatch.letter.bytes.size());
     if (dispatch.request == nullptr) {
         dispatches_.pop_back();
-        throw Error(cat("the PML cannot send to rank ", peer));
+        throw Error(cat("the PML cannot send to world rank ", peer));
     }
 }
 
@@ -122,7 +136,7 @@ void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& depart
         departed.push_back(std::move(dispatch.letter));
         return true;
     });
-    if (unreachable) throw Error(cat("the PML has failed to send to rank ", *unreachable));
+    if (unreachable) throw Error(cat("the PML has failed to send to world rank ", *unreachable));
 }
 
 void OmpiHost::take_leave() {

@@ -48,6 +48,7 @@ public:
     void close_post();
 
     PeerLocation locate(PeerId peer) override;
+    TopologyDigest digest_topology() override;
     void send(Letter letter) override;
     void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
     void progress() override { qpchain_ompi_progress(); }

@@ -22,7 +22,8 @@ void Handshake::want(Role role) {
     if (!greeted_) {
         const HandshakeHeader hello;
         network_.mailbox().post(link_.peer(), Topic::handshake,
-                                {bytes_of(hello), bytes_of_text(network_.agreed_settings())});
+                                {bytes_of(hello), bytes_of(network_.topology()),
+                                 bytes_of_text(network_.agreed_settings())});
         greeted_ = true;
     }
     for (std::size_t index = 0; index < role_count; ++index) {
@@ -46,7 +47,7 @@ void Handshake::say_goodbye(std::string_view cause) {
 void Handshake::receive(Bytes message) {
     const auto header = take<HandshakeHeader>(message);
     if (header && header->protocol != HandshakeHeader::current_protocol) {
-        throw UnsupportedRequest(cat("ranks ", network_.self(), " and ", link_.peer(),
+        throw UnsupportedRequest(cat(network_.describe_self(), " and ", link_.describe_peer(),
                                      " run different releases of qpchain"));
     }
     if (!header || header->role >= role_count || header->fabric >= reaches_.size()) {
@@ -57,6 +58,7 @@ void Handshake::receive(Bytes message) {
         case HandshakeKind::hello:
             // Answer first, so that both ends learn of a difference.
             want(Role::sync);
+            check_topology(take<TopologyDigest>(message));
             check_settings(text_of(message));
             heard_hello_ = true;
             return;
@@ -75,10 +77,21 @@ void Handshake::receive(Bytes message) {
         case HandshakeKind::goodbye:
             if ((header->flags & HandshakeHeader::stops_job) != 0)
                 throw UnsupportedRequest(
-                    cat("rank ", link_.peer(), " reports: ", text_of(message)));
+                    cat(link_.describe_peer(), " reports: ", text_of(message)));
             throw Error(cat("the other end reports: ", text_of(message)));
     }
     throw Error("malformed handshake");
+}
+
+void Handshake::check_topology(const std::optional<TopologyDigest>& theirs) const {
+    if (!theirs) throw Error("malformed handshake");
+    const TopologyDigest& own = network_.topology();
+    const bool same_nodes = theirs->nodes == own.nodes;
+    if (same_nodes && (!link_.same_node() || theirs->own_domains == own.own_domains)) return;
+    throw UnsupportedRequest(cat(
+        "the topology must be the same on all ranks: the launcher has told ",
+        network_.describe_self(), " and ", link_.describe_peer(), " different things about which ",
+        same_nodes ? "ranks share a NUMA node or cache" : "ranks share a node"));
 }
 
 void Handshake::check_settings(std::string_view theirs) const {
@@ -90,8 +103,8 @@ void Handshake::check_settings(std::string_view theirs) const {
     if (own == own_lines.end() || their == their_lines.end()) throw Error("malformed handshake");
     const auto value_of = [](std::string_view line) { return line.substr(line.find('=') + 1); };
     throw UnsupportedRequest(cat(parameter_prefix, own->substr(0, own->find('=')),
-                                 " must be the same on all ranks: rank ", network_.self(), " has ",
-                                 value_of(*own), ", rank ", link_.peer(), " has ",
+                                 " must be the same on all ranks: ", network_.describe_self(),
+                                 " has ", value_of(*own), ", ", link_.describe_peer(), " has ",
                                  value_of(*their)));
 }
 
@@ -139,10 +152,10 @@ bool Handshake::choose(Role role) {
     Negotiation& negotiation = negotiation_of(role);
     if (!network_.table()[role].connects_first && !link_.carries_control()) return false;
     if (negotiation.fabric == reaches_.size()) {
-        throw UnsupportedRequest(
-            cat("no transport in ", parameter_prefix, "transports connects rank ", network_.self(),
-                " to rank ", link_.peer(), " on ", link_.host(), " (",
-                join(negotiation.refusals, "; "), "); pml reaches every rank"));
+        throw UnsupportedRequest(cat("no transport in ", parameter_prefix, "transports connects ",
+                                     network_.describe_self(), " to ", link_.describe_peer(), " (",
+                                     join(negotiation.refusals, "; "),
+                                     "); pml reaches every rank"));
     }
     const Fabric& fabric = network_.fabrics()[negotiation.fabric];
     const std::optional<Reply>& identity = reaches_[negotiation.fabric].identity;

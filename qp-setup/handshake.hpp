@@ -1,7 +1,7 @@
 // Connects a link's channels, each on the first transport that works for both ends.
 //
 // Both ends run the same steps, and either may begin:
-//   hello      once: the settings that must match
+//   hello      once: the topology and the settings that must match
 //   identity   once for each transport tried: how to reach this process, or why not
 //   offer      for each role and transport tried: a preposted queue pair, or why not
 //   verdict    after two good offers: whether this end connected
@@ -69,6 +69,7 @@ private:
     void move_on(Role role, std::string_view refusal);
     void send(Role role, HandshakeKind kind, Bytes body);
     bool has_departed(Role role);
+    void check_topology(const std::optional<TopologyDigest>& theirs) const;
     void check_settings(std::string_view theirs) const;
 
     Negotiation& negotiation_of(Role role) { return negotiations_[static_cast<std::size_t>(role)]; }

@@ -27,16 +27,27 @@ public:
 };
 
 struct PeerLocation {
+    // For messages: "host n7, PID 4242".
+    std::string describe() const { return cat("host ", host, ", PID ", pid); }
+
     std::string host;
     bool same_node = false;
+    // 0 if the process has not loaded qpchain.
+    std::uint32_t pid = 0;
 };
+
+// For messages: "world rank 3 (host n7, PID 4242)".
+inline std::string describe_process(PeerId peer, const PeerLocation& location) {
+    return cat("world rank ", peer, " (", location.describe(), ")");
+}
 
 class Link {
 public:
     Link(Network& network, PeerId peer, PeerLocation location);
 
     PeerId peer() const { return peer_; }
-    const std::string& host() const { return location_.host; }
+    const PeerLocation& location() const { return location_; }
+    std::string describe_peer() const { return describe_process(peer_, location_); }
     bool same_node() const { return location_.same_node; }
     Channel& channel(Role role) { return channels_[static_cast<std::size_t>(role)]; }
     const Channel& channel(Role role) const { return channels_[static_cast<std::size_t>(role)]; }

@@ -3,7 +3,10 @@
 namespace qpchain {
 
 Network::Network(NetworkSetup setup, Directory& directory, LinkListener& listener)
-    : setup_(std::move(setup)), directory_(directory), listener_(listener) {
+    : setup_(std::move(setup)),
+      directory_(directory),
+      listener_(listener),
+      own_location_(directory.locate(setup_.self)) {
     fabrics_.reserve(setup_.transports.size());
     polled_.reserve(setup_.transports.size());
     for (const TransportSource& source : setup_.transports)
@@ -14,12 +17,21 @@ Network::Network(NetworkSetup setup, Directory& directory, LinkListener& listene
 Link& Network::link_to(PeerId peer) {
     Link*& link = links_by_peer_[peer];
     if (link == nullptr) {
+        if (links_.empty()) topology_ = directory_.digest_topology();
         links_.push_back(std::make_unique<Link>(*this, peer, directory_.locate(peer)));
         link = links_.back().get();
         // Watching a link then never allocates, so it is safe in the middle of anything.
         watched_.reserve(links_.capacity());
         // The peer's first letters may have been lost with the rest.
         if (has_failed_) link->fail("an earlier failure has closed all of this rank's links");
+        if (link->location().pid == 0) {
+            note_misconfiguration(
+                cat("world rank ", peer, " on host ", link->location().host,
+                    " runs without qpchain, but ", describe_self(),
+                    " runs with it; install it under the same path on every node and select it "
+                    "alike, or turn it off with --mca coll ^qpchain"));
+            link->fail(misconfiguration_);
+        }
     }
     return *link;
 }

@@ -15,6 +15,7 @@ class Directory {
 public:
     virtual ~Directory() = default;
     virtual PeerLocation locate(PeerId peer) = 0;
+    virtual TopologyDigest digest_topology() = 0;
 };
 
 struct NetworkSetup {
@@ -65,6 +66,10 @@ public:
 
     // For links and their handshakes.
     PeerId self() const { return setup_.self; }
+    const PeerLocation& own_location() const { return own_location_; }
+    std::string describe_self() const { return describe_process(self(), own_location_); }
+    // Known once there is a link.
+    const TopologyDigest& topology() const { return topology_; }
     std::uint32_t job_size() const { return setup_.job_size; }
     const std::string& agreed_settings() const { return setup_.agreed_settings; }
     LinkListener& listener() { return listener_; }
@@ -87,6 +92,8 @@ private:
     NetworkSetup setup_;
     Directory& directory_;
     LinkListener& listener_;
+    PeerLocation own_location_;
+    TopologyDigest topology_;
     Mailbox mailbox_;
     std::vector<Fabric> fabrics_;
     std::vector<Fabric*> polled_;

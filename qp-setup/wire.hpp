@@ -17,8 +17,15 @@ inline constexpr std::size_t max_control_body = control_message_bytes - sizeof(C
 // cross with the credits that ride on data.
 using CreditReturn = std::array<std::uint32_t, role_count>;
 
+// Hashes of what a process has worked out about where the job's ranks run. Algorithms are chosen
+// from that, so ranks that differ in it would hang.
+struct TopologyDigest {
+    std::uint64_t nodes = 0;
+    std::uint64_t own_domains = 0;  // the NUMA and cache domains of its own node
+};
+
 enum class HandshakeKind : std::uint8_t {
-    hello,     // then the settings that must match, as lines of name=value
+    hello,     // then a TopologyDigest and the settings that must match, as lines of name=value
     identity,  // then the transport's identity
     offer,     // then the address of a queue pair that is preposted
     verdict,   // this end has connected
@@ -33,7 +40,7 @@ struct HandshakeHeader {
     std::uint8_t fabric = 0;
     std::uint8_t flags = 0;
 
-    static constexpr std::uint32_t current_protocol = 1;
+    static constexpr std::uint32_t current_protocol = 2;
     static constexpr std::uint8_t refused = 1;
     static constexpr std::uint8_t can_share_receives = 2;
     // On a goodbye: the cause is a misconfiguration.

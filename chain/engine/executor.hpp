@@ -91,7 +91,7 @@ private:
     Uptake match_compact_signal(Link& link, std::uint32_t signal, bool must_take);
     void note_stray(Stream& stream, const Link& link, const Envelope& envelope);
     void deliver_early(Run& run);
-    static void fail_for(Run& run, const Link& link);
+    void fail_for(Run& run, const Link& link);
 
     void wake(Run& run);
     bool advance_ready();

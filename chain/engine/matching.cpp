@@ -95,11 +95,10 @@ Uptake Executor::match(Link& link, const Envelope& envelope, Bytes payload, bool
 // Two roots of one broadcast, say, both send and both finish before either can notice.
 void Executor::note_stray(Stream& stream, const Link& link, const Envelope& envelope) {
     if (std::exchange(stream.has_failed, true) || stream.members == nullptr) return;
-    const std::string cause =
-        cat("rank ", stream.members->own_rank(), " finished call #",
-            Stream::call_number(envelope.sequence), " without the ", envelope.length,
-            " bytes that rank ", stream.members->rank_of(link.peer()), " sent it with root ",
-            envelope.root);
+    const std::string cause = cat(
+        workspace_.describe_self(*stream.members), " finished call #",
+        Stream::call_number(envelope.sequence), " without the ", envelope.length, " bytes that ",
+        Workspace::describe_peer(*stream.members, link), " sent it with root ", envelope.root);
     if (stream.runs.empty()) {
         stream.late_mismatch = cause;
         return;
@@ -135,8 +134,8 @@ void Executor::fail_for(Run& run, const Link& link) {
     try {
         const Members& members = *run.plan().stream->members;
         run.fail(Outcome::link_failed,
-                 cat("rank ", members.own_rank(), " lost rank ", members.rank_of(link.peer()),
-                     " on ", link.host(), ": ", link.failure()));
+                 cat(workspace_.describe_self(members), " lost ",
+                     Workspace::describe_peer(members, link), ": ", link.failure()));
     } catch (const std::bad_alloc&) {
         run.fail(Outcome::out_of_memory, "out of memory");
     }

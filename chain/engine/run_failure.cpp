@@ -52,14 +52,14 @@ bool Run::agrees(const Link& link, const Envelope& envelope) {
 void Run::fail_mismatch(const Link& link, std::string_view ours, std::string_view theirs) {
     const Members& members = *plan_->stream->members;
     // The lower rank comes first, so that the line is the same whichever end notices.
-    std::pair first{members.own_rank(), ours};
-    std::pair second{members.rank_of(link.peer()), theirs};
-    if (second.first < first.first) std::swap(first, second);
+    std::pair first{workspace_.describe_self(members), ours};
+    std::pair second{Workspace::describe_peer(members, link), theirs};
+    if (members.rank_of(link.peer()) < members.own_rank()) std::swap(first, second);
     constexpr std::string_view unit = " bytes";
     if (first.second.ends_with(unit) && second.second.ends_with(unit))
         second.second.remove_suffix(unit.size());
     fail(Outcome::mismatch,
-         cat("rank ", first.first, ' ', first.second, ", rank ", second.first, ' ', second.second));
+         cat(first.first, ' ', first.second, ", ", second.first, ' ', second.second));
 }
 
 void Run::hear_give_up(const Link& link, Bytes cause) {
@@ -67,8 +67,8 @@ void Run::hear_give_up(const Link& link, Bytes cause) {
     const auto outcome = take<Outcome>(cause);
     // A mismatch is the same error at both ends, and reads the same.
     if (outcome == Outcome::mismatch) return fail(Outcome::mismatch, text_of(cause));
-    fail(Outcome::peer_gave_up,
-         cat("rank ", plan_->stream->members->rank_of(link.peer()), " gave up: ", text_of(cause)));
+    fail(Outcome::peer_gave_up, cat(Workspace::describe_peer(*plan_->stream->members, link),
+                                    " gave up: ", text_of(cause)));
 }
 
 void Run::fail(Outcome outcome, std::string_view cause) noexcept {
@@ -155,7 +155,7 @@ std::string Run::describe_stall() const {
     const Stream& stream = *plan_->stream;
     const std::string lead = cat("stall in ", name_of(plan_->traits.collective, stream.form), " #",
                                  Stream::call_number(sequence_), " on ", stream.members->name(),
-                                 ": rank ", stream.members->own_rank(), " waits for ");
+                                 ": ", workspace_.describe_self(*stream.members), " waits for ");
     // The earliest unfinished message is the one that holds the others up.
     for (TaskId id = 0; id < plan_->chain.tasks.size() && job_state_ == JobState::none; ++id) {
         const Task& task = task_of(id);
@@ -168,8 +168,8 @@ std::string Run::describe_stall() const {
         if (state.phase > Phase::eager && task.bytes > link.channel(Role::regular).eager_bytes())
             role = Role::large_buffer;
         const Channel& channel = link.channel(role);
-        return cat(lead, "rank ", plan_->chain.peers[task.peer].rank, " (host ", link.host(),
-                   ", role ", workspace_.network.table()[role].name, ", transport ",
+        return cat(lead, Workspace::describe_peer(*stream.members, link), " (role ",
+                   workspace_.network.table()[role].name, ", transport ",
                    channel.is_open() ? channel.fabric().source().name : "not connected",
                    ", credits ", channel.credits(), ")");
     }

@@ -42,12 +42,24 @@ private:
     std::uint32_t last_token_ = 0;
 };
 
+inline std::string describe_rank(Rank rank, PeerId peer, const PeerLocation& location) {
+    return cat("rank ", rank, " (world rank ", peer, ", ", location.describe(), ")");
+}
+
 struct Workspace {
     Workspace(const EngineOptions& engine_options, NetworkSetup setup, Host& engine_host,
               LinkListener& listener)
         : options(engine_options),
           host(engine_host),
           network(std::move(setup), engine_host, listener) {}
+
+    // For messages: "rank 1 (world rank 3, host n7, PID 4242)".
+    static std::string describe_peer(const Members& members, const Link& link) {
+        return describe_rank(members.rank_of(link.peer()), link.peer(), link.location());
+    }
+    std::string describe_self(const Members& members) const {
+        return describe_rank(members.own_rank(), network.self(), network.own_location());
+    }
 
     EngineOptions options;
     Host& host;

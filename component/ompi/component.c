@@ -12,6 +12,7 @@ static int priority = -1;
 static bool job_begun = false;
 
 static int register_parameters(void);
+static int open_component(void);
 static int close_component(void);
 static int init_query(bool progress_threads, bool mpi_threads);
 static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen_priority);
@@ -23,6 +24,7 @@ const mca_coll_base_component_t mca_coll_qpchain_component = {
             QPCHAIN_COLL_VERSION,
             .mca_component_name = "qpchain",
             MCA_BASE_MAKE_VERSION(component, QPCHAIN_MAJOR, QPCHAIN_MINOR, QPCHAIN_PATCH),
+            .mca_open_component = open_component,
             .mca_close_component = close_component,
             .mca_register_component_params = register_parameters,
         },
@@ -81,21 +83,19 @@ static bool is_own_release(void) {
     return false;
 }
 
+/* All are strings, so that one parser gives one kind of message for them all. */
+int qpchain_ompi_register(const char* name, const char* help, char** value) {
+    return mca_base_component_var_register(&mca_coll_qpchain_component.collm_version, name, help,
+                                           MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_2,
+                                           MCA_BASE_VAR_SCOPE_READONLY, value);
+}
+
 /* The first call that Open MPI makes. */
 static int register_parameters(void) {
     if (!is_own_release()) return OMPI_ERR_NOT_AVAILABLE;
     const mca_base_component_t* component = &mca_coll_qpchain_component.collm_version;
 
-    /* All are strings, so that one parser gives one kind of message for them all. */
-    int result = OMPI_SUCCESS;
-    size_t count = 0;
-    struct qpchain_parameter* parameters = qpchain_parameters(&count);
-    if (parameters == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
-    for (size_t i = 0; i < count && result >= 0; i++) {
-        result = mca_base_component_var_register(
-            component, parameters[i].name, parameters[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
-            OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &parameters[i].value);
-    }
+    int result = qpchain_register_parameters() ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
     for (size_t i = 0; i < sizeof variables / sizeof *variables && result >= 0; i++) {
         result = mca_base_component_pvar_register(
             component, variables[i].name, variables[i].help, OPAL_INFO_LVL_2,
@@ -107,12 +107,17 @@ static int register_parameters(void) {
     return result < 0 ? result : OMPI_SUCCESS;
 }
 
+/* The last moment to publish anything: Open MPI's exchange among all processes comes next. */
+static int open_component(void) {
+    priority = qpchain_priority();
+    return priority < 0 ? OMPI_SUCCESS : qpchain_series_publish_pid();
+}
+
 static int init_query(bool progress_threads, bool mpi_threads) {
     (void)progress_threads;
     /* A session that asks for MPI_THREAD_MULTIPLE shows only in the second. */
     const struct qpchain_process process =
         qpchain_this_process(mpi_threads || opal_using_threads());
-    priority = qpchain_priority();
     if (priority < 0) return OMPI_ERR_NOT_AVAILABLE;
     /* Open MPI would not tell a chain that waits for a failed process. */
     if (qpchain_series_tolerates_faults()) {

@@ -1,7 +1,11 @@
 /* The same few services, once for Open MPI 4.1 and once for 5.0. */
 #include "component/ompi/internals.h"
 
+#include <unistd.h>
+
 #include "ompi/runtime/params.h"
+
+#define PID_KEY "qpchain.pid"
 
 #if OMPI_MAJOR_VERSION == 4
 
@@ -59,6 +63,24 @@ char* qpchain_ompi_host_of(uint32_t process) {
 
 char* qpchain_ompi_locality_of(uint32_t process) {
     return look_up(process, OPAL_PMIX_LOCALITY_STRING);
+}
+
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
+int qpchain_series_publish_pid(void) {
+    uint32_t pid = (uint32_t)getpid();
+    int result = OPAL_ERROR;
+    OPAL_MODEX_SEND_VALUE(result, OPAL_PMIX_GLOBAL, PID_KEY, &pid, OPAL_UINT32);
+    return result;
+}
+
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
+uint32_t qpchain_ompi_pid_of(uint32_t process) {
+    opal_process_name_t name = {.jobid = OMPI_PROC_MY_NAME->jobid, .vpid = process};
+    uint32_t pid = 0;
+    uint32_t* storage = &pid;
+    int result = OPAL_ERROR;
+    OPAL_MODEX_RECV_VALUE(result, PID_KEY, &name, &storage, OPAL_UINT32);
+    return result == OPAL_SUCCESS ? pid : 0;
 }
 
 #if OPAL_CUDA_SUPPORT
@@ -152,6 +174,21 @@ char* qpchain_ompi_host_of(uint32_t process) {
 
 char* qpchain_ompi_locality_of(uint32_t process) {
     return look_up(process, PMIX_LOCALITY_STRING);
+}
+
+int qpchain_series_publish_pid(void) {
+    pmix_value_t pid = {.type = PMIX_UINT32, .data.uint32 = (uint32_t)getpid()};
+    return PMIx_Put(PMIX_GLOBAL, PID_KEY, &pid) == PMIX_SUCCESS ? OMPI_SUCCESS : OMPI_ERROR;
+}
+
+uint32_t qpchain_ompi_pid_of(uint32_t process) {
+    pmix_proc_t name = opal_process_info.myprocid;
+    name.rank = process;
+    pmix_value_t* value = NULL;
+    const bool found = PMIx_Get(&name, PID_KEY, NULL, 0, &value) == PMIX_SUCCESS;
+    const uint32_t pid = found && value->type == PMIX_UINT32 ? value->data.uint32 : 0;
+    if (value != NULL) PMIX_VALUE_RELEASE(value);
+    return pid;
 }
 
 bool qpchain_ompi_has_devices(void) {

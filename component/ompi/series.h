@@ -16,6 +16,7 @@
 
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
+#pragma weak opal_value_load
 #pragma weak opal_value_t_class
 #pragma weak opal_value_unload
 #pragma weak orte_process_info
@@ -45,6 +46,9 @@ typedef const char qpchain_info_text;
 
 bool qpchain_series_tolerates_faults(void);
 bool qpchain_series_oversubscribed(void);
+
+/* For qpchain_ompi_pid_of in the other processes. */
+int qpchain_series_publish_pid(void);
 
 /* The same on all ranks of the communicator. */
 uint64_t qpchain_series_context_of(const ompi_communicator_t* comm);

@@ -88,9 +88,14 @@ def every_transport():
     yield on("pml", "background", 3, f"--threads=multiple {BACKGROUND}", {"progress": "thread"})
 
 
+def with_processes(pattern):
+    """Messages name the process beside each rank. These jobs' ranks are those of the world."""
+    return re.sub(r"rank (\d)", r"rank \1 \\(world rank \1, host [^ ,]+, PID [1-9]\\d*\\)", pattern)
+
+
 def mismatch(collective, name, detail):
     """Either rank may notice, or both."""
-    return prints(rf"^qpchain: mismatch in {collective} on {name}: {detail}", most=2)
+    return prints(with_processes(rf"^qpchain: mismatch in {collective} on {name}: {detail}"), most=2)
 
 
 MISMATCH_LINES = (
@@ -183,11 +188,11 @@ def diagnosis():
     yield Job("diagnosis/root", 3, "mismatched_root", qpchain={"bcast_algorithm": "pipelined"},
               proofs=(mismatch("bcast", "root", "rank 0 has root 0, rank 2 has root 1$"),))
     yield Job("diagnosis/stall", 2, "stall", qpchain={"stall_seconds": 1}, proofs=(prints(
-        r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
-        r"\(.+, .*barrier, .*shm, .*credit.*\)$"),))
+        with_processes(r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
+                       r"\(.*barrier, .*shm, .*credit.*\)$")),))
     yield Job("diagnosis/no-root", 2, "roots_wait_for_each_other", ends_in_error=True,
               qpchain={"stall_seconds": 1}, proofs=tuple(
-                  prints(rf"^qpchain: stall in ibcast .* rank {rank} waits for rank {1 - rank} ")
+                  prints(with_processes(f"^qpchain: stall in ibcast .* rank {rank} waits for rank {1 - rank} "))
                   for rank in (0, 1)))
 
 
@@ -219,6 +224,16 @@ def parameters(algorithms):
     yield Job("parameters/unreachable", (1, 1), "small_allreduces=1", ends_in_error=True,
               qpchain={"transports": "shm"}, seconds=30,
               proofs=(prints(r"^qpchain: .*coll_qpchain_transports", most=2),))
+    for name, setting, open_mpi in (
+            ("missing-on-one-node", "OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT", {}),
+            ("missing-with-lazy-exchange", "OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT",
+             {"pmix_base_async_modex": 1, "pmix_base_collect_data": 0}),
+            ("off-on-one-node", variable("priority") + "=-1", {})):
+        yield Job(f"parameters/{name}", (2, 1), "small_allreduces=1", ends_in_error=True, seconds=40,
+                  around_last_rank=("env", setting), open_mpi=open_mpi,
+                  proofs=(one_message("world rank 2 on host 127.0.0.3 runs without qpchain"),))
+    yield Job("parameters/lazy-exchange", (2, 1), "small_allreduces=1", over="shm ucx",
+              open_mpi={"pmix_base_async_modex": 1, "pmix_base_collect_data": 0})
     # Neither another spelling nor a local matter is a disagreement.
     yield Job("parameters/may-differ", 3, "sample_world", qpchain={"allreduce_algorithm": "ring"},
               around_last_rank=("env", variable("allreduce_algorithm") + "= RING",

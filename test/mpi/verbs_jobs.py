@@ -74,8 +74,8 @@ def in_guest(launcher):
     """With a job that takes the guest's link down."""
     yield from on_one_machine(launcher)
     yield on("verbs", "link-removed", 2, "outlives_its_link", around_job=(f"{HERE}/cut-guest-link",),
-             seconds=120, proofs=(prints(r"^qpchain: error in allreduce on .*: rank \d lost rank \d "
-                                         r"on \S+: .*IBV_", most=2),))
+             seconds=120, proofs=(prints(r"^qpchain: error in allreduce on .*: rank \d \(world rank \d, .*\) "
+                                         r"lost rank \d \(world rank \d, .*\): .*IBV_", most=2),))
 
 
 def between_guests(_launcher):

@@ -189,7 +189,8 @@ TEST_CASE(a_queue_pair_forced_into_error_names_the_peer_and_the_cause) {
                 schedule.verify();
                 EXPECT_EQUAL(schedule.count(Outcome::success), 0);
                 expect_text(cluster.printed(),
-                            "error in allreduce on team 1: rank 0 lost rank 1 on ");
+                            cat("error in allreduce on team 1: ", rank_in_messages(0), " lost ",
+                                rank_in_messages(1)));
                 expect_text(cluster.printed(), "IBV_");
             });
         }

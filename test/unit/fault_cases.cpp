@@ -35,8 +35,9 @@ TEST_CASE(unequal_sizes_fail_both_ranks_and_spare_the_buffers) {
         exercise[1].call.bytes = exercise[1].traits.agreed_bytes = shorter;
         run_to_the_end(schedule);
         EXPECT_EQUAL(schedule.count(Outcome::mismatch), 2);
-        expect_text(cluster.printed(), cat("mismatch in allreduce on team 1: rank 0 has ", longer,
-                                           " bytes, rank 1 has ", shorter));
+        expect_text(cluster.printed(),
+                    cat("mismatch in allreduce on team 1: ", rank_in_messages(0), " has ", longer,
+                        " bytes, ", rank_in_messages(1), " has ", shorter));
     });
 }
 
@@ -53,7 +54,8 @@ TEST_CASE(a_mismatch_reaches_ranks_that_agree_with_each_other) {
         run_to_the_end(schedule);
         EXPECT_EQUAL(schedule.count(Outcome::mismatch), size);
         EXPECT(bystander[0].outcome() == Outcome::success);
-        expect_text(cluster.printed(), cat("has MPI_SUM, rank ", size - 1, " has MPI_MAX"));
+        expect_text(cluster.printed(),
+                    cat("has MPI_SUM, ", rank_in_messages(size - 1), " has MPI_MAX"));
     });
 }
 
@@ -74,9 +76,10 @@ TEST_CASE(a_stall_is_reported_once_and_the_call_still_ends) {
     run_to_the_end(schedule);
     EXPECT_EQUAL(schedule.count(Outcome::success), 4);
     const std::string printed = cluster.printed();
-    expect_text(printed,
-                "stall in barrier #12 on team 1: rank 0 waits for rank 1 (host node0, "
-                "role barrier, transport wires, credits ");
+    expect_text(
+        printed,
+        "stall in barrier #12 on team 1: rank 0 (world rank 0, host node0, PID 100) waits for "
+        "rank 1 (world rank 1, host node0, PID 101) (role barrier, transport wires, credits ");
     EXPECT_EQUAL(std::count(printed.begin(), printed.end(), '\n'), 1);
 }
 
@@ -112,7 +115,8 @@ TEST_CASE(ranks_that_are_not_on_a_broken_link_fail_too) {
         schedule.add(series, allreduces(80'000, 4), &ring);
         run_to_the_end(schedule);
         EXPECT_EQUAL(schedule.count(Outcome::success), 4);
-        expect_text(cluster[0].printed(), "rank 0 lost rank 1 on node0: the wire was cut");
+        expect_text(cluster[0].printed(),
+                    cat(rank_in_messages(0), " lost ", rank_in_messages(1), ": the wire was cut"));
     });
 }
 
@@ -178,7 +182,26 @@ TEST_CASE(unequal_settings_stop_the_job_by_name) {
     schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2));
     run_to_the_end(schedule);
     expect_text(cluster[0].stop_cause(),
-                "coll_qpchain_second must be the same on all ranks: rank 0 has 5, rank 1 has 6");
+                "coll_qpchain_second must be the same on all ranks: world rank 0 (host node0, PID "
+                "100) has 5, world rank 1 (host node0, PID 101) has 6");
+}
+
+TEST_CASE(unequal_topologies_stop_the_job) {
+    const auto stop_cause = [](PeerId ranks_per_node, TopologyDigest second) {
+        Cluster cluster({.ranks_per_node = ranks_per_node, .topology_of = [second](PeerId self) {
+                             return self == 0 ? TopologyDigest{} : second;
+                         }});
+        Schedule schedule(cluster);
+        schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2));
+        run_to_the_end(schedule);
+        return cluster[0].stop_cause();
+    };
+    expect_text(stop_cause(1, {.nodes = 1}),
+                "and world rank 1 (host node1, PID 101) different things about which ranks share "
+                "a node");
+    expect_text(stop_cause(2, {.own_domains = 1}), "which ranks share a NUMA node or cache");
+    // Two nodes may well be unlike inside.
+    EXPECT_EQUAL(stop_cause(1, {.own_domains = 1}), "");
 }
 
 // The host stops the job with one message, and an error on another rank could come before that.

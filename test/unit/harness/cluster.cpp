@@ -33,6 +33,10 @@ ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint6
     return options;
 }
 
+std::string rank_in_messages(Rank rank) {
+    return cat("rank ", rank, " (world rank ", rank, ", host node0, PID ", 100 + rank, ")");
+}
+
 Process::Process(Cluster& cluster, PeerId self)
     : cluster_(cluster), self_(self), engine_(cluster.options().engine, network_setup(), *this) {
     if (cluster.options().progress_thread)
@@ -110,7 +114,12 @@ Traffic Process::traffic(Role role) {
 
 PeerLocation Process::locate(PeerId peer) {
     const PeerId per_node = cluster_.options().ranks_per_node;
-    return {cat("node", peer / per_node), peer / per_node == self_ / per_node};
+    return {cat("node", peer / per_node), peer / per_node == self_ / per_node, 100 + peer};
+}
+
+TopologyDigest Process::digest_topology() {
+    const auto& topology_of = cluster_.options().topology_of;
+    return topology_of ? topology_of(self_) : TopologyDigest{};
 }
 
 void Process::send(Letter letter) {

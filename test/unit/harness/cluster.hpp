@@ -28,10 +28,14 @@ struct ClusterOptions {
     std::function<void()> move_device{};
     std::function<void(NetworkSetup&)> adjust{};
     bool progress_thread = false;
+    std::function<TopologyDigest(PeerId)> topology_of{};
 };
 
 // Draws the queues, the run-ahead, the fragments and the transports' manners: mostly tiny.
 ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint64_t seed);
+
+// How messages name a rank of a communicator that holds the first node's processes in order.
+std::string rank_in_messages(Rank rank);
 
 class Cluster;
 
@@ -65,6 +69,7 @@ private:
     };
 
     PeerLocation locate(PeerId peer) override;
+    TopologyDigest digest_topology() override;
     void send(Letter letter) override;
     void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
     void progress() override;
