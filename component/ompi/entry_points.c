@@ -5,6 +5,41 @@
 typedef struct ompi_datatype_t* type_t;
 typedef struct ompi_op_t* op_t;
 
+/* Programs pass anything where MPI ignores an argument, so nothing after this may look at one.
+ * `collective` is a constant in each caller, which leaves at most two tests. */
+__attribute__((always_inline)) static inline void drop_ignored(struct qpchain_arguments* arguments,
+                                                               ompi_communicator_t* comm) {
+    const struct qpchain_buffer unused = {.address = NULL};
+    const struct qpchain_buffer in_place = {.address = MPI_IN_PLACE};
+    const bool is_root = ompi_comm_rank(comm) == arguments->root;
+    const bool sends_in_place = arguments->send.address == MPI_IN_PLACE;
+    switch (arguments->collective) {
+        case qpchain_exscan:
+            if (ompi_comm_rank(comm) == 0 && !sends_in_place) arguments->receive = unused;
+            break;
+        case qpchain_reduce:
+            if (!is_root) arguments->receive = unused;
+            break;
+        case qpchain_scatter:
+        case qpchain_scatterv:
+            if (!is_root) arguments->send = unused;
+            if (arguments->receive.address == MPI_IN_PLACE) arguments->receive = in_place;
+            break;
+        case qpchain_gather:
+        case qpchain_gatherv:
+            if (!is_root) arguments->receive = unused;
+            __attribute__((fallthrough));
+        case qpchain_allgather:
+        case qpchain_allgatherv:
+        case qpchain_alltoall:
+        case qpchain_alltoallv:
+        case qpchain_alltoallw:
+            if (sends_in_place) arguments->send = in_place;
+            break;
+        default: break;
+    }
+}
+
 /* clang-format off */
 #define PLAIN(buffer, n, t) {.address = (buffer), .type = (t), .count = (n)}
 #define BLOCKS(buffer, t, ...) {.address = (buffer), .type = (t), .blocks = &(struct qpchain_blocks){__VA_ARGS__}}
@@ -77,16 +112,18 @@ typedef struct ompi_op_t* op_t;
 
 #define DEFINE_CHAINS(name, parameters, names, ...) \
     static int chain_##name BLOCKING(parameters) { \
-        (void)comm; \
-        const struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        drop_ignored(&arguments, comm); \
         return qpchain_run(((qpchain_module*)module)->communicator, &arguments); \
     } \
     static int chain_i##name NONBLOCKING(parameters) { \
-        const struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        drop_ignored(&arguments, comm); \
         return qpchain_request_start((qpchain_module*)module, comm, &arguments, request); \
     } \
     static int chain_##name##_init PERSISTENT(parameters) { \
-        const struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+        drop_ignored(&arguments, comm); \
         return qpchain_request_prepare((qpchain_module*)module, comm, &arguments, info, request); \
     }
 
