@@ -31,6 +31,7 @@ mca_coll_qpchain_la_SOURCES = \
     component/ompi/component.c \
     component/ompi/datatype.c \
     component/ompi/entry_points.c \
+    component/ompi/idup.c \
     component/ompi/internals.h \
     component/ompi/module.c \
     component/ompi/post.c \

@@ -76,6 +76,11 @@ void Binding::bind(const qpchain_arguments& arguments, Shape& shape) {
     } else if (call.collective != Collective::barrier) {
         bind_to_all(arguments, call);
     }
+    // MPI forbids it, but programs do it and get what a copy of the input would give.
+    if (send_.overlaps(receive_)) {
+        const bool has_blocks = call.collective != Collective::reduce_scatter;
+        send_.stage(has_blocks ? call.send_blocks : std::span<Block>());
+    }
     const bool sizes_are_local = is_neighbourhood(call.collective) ||
                                  call.collective == Collective::gatherv ||
                                  call.collective == Collective::scatterv;
@@ -135,8 +140,8 @@ void Binding::bind_rooted(const qpchain_arguments& arguments, Call& call) {
         describe_for_all(gathers ? receive_ : send_, all, call.size, blocks);
     if (!blocks.empty()) block_bytes = blocks[static_cast<std::size_t>(call.root)].bytes;
     if (!call.in_place && call.bytes != block_bytes) {
-        throw Error(cat("rank ", call.rank, " has ", call.bytes, " bytes in its own block, and ",
-                        block_bytes, " in its place for it"));
+        throw Error(cat("has ", call.bytes, " bytes in its own block, and ", block_bytes,
+                        " in its place for it"));
     }
     call.bytes = block_bytes;
 }
@@ -154,8 +159,7 @@ void Binding::bind_to_all(const qpchain_arguments& arguments, Call& call) {
             ? call.receive_blocks[static_cast<std::size_t>(call.rank)].bytes
             : call.bytes;
     if (sent != expected)
-        throw Error(
-            cat("rank ", call.rank, " sends blocks of ", sent, " bytes, and expects ", expected));
+        throw Error(cat("sends blocks of ", sent, " bytes, and expects ", expected));
 }
 
 void Binding::bind_neighbourhood(const qpchain_arguments& arguments, Call& call) {
@@ -163,7 +167,11 @@ void Binding::bind_neighbourhood(const qpchain_arguments& arguments, Call& call)
     receive_.describe_blocks(arguments.receive, call.receive_blocks, &call.sources);
     if (call.collective == Collective::neighbor_allgather ||
         call.collective == Collective::neighbor_allgatherv) {
-        call.bytes = send_.describe(arguments.send, count_of(arguments.send));
+        call.bytes = count_of(arguments.send) * qpchain_ompi_layout_of(arguments.send.type).size;
+        if (std::any_of(call.destinations.begin(), call.destinations.end(),
+                        [](Rank rank) { return rank != no_rank; })) {
+            send_.describe(arguments.send, count_of(arguments.send));
+        }
         return;
     }
     call.send_blocks.resize(call.destinations.size());

@@ -27,9 +27,34 @@ struct Shape {
     bool may_be_dropped(Form form) const;
 };
 
+// Tells from a plain call's two addresses that its buffers do not overlap.
+class Clearance {
+public:
+    Clearance() = default;
+    // From two buffers that do not.
+    Clearance(const UserBuffer& send, const UserBuffer& receive)
+        : before_(receive.span() - 1),
+          width_(send.span() == 0 || receive.span() == 0 ? 0 : send.span() + before_),
+          interleaved_(bytes_between(send.base(), receive.base())) {}
+
+    bool holds_for(const qpchain_arguments& arguments) const {
+        const std::uint64_t apart =
+            bytes_between(arguments.send.address, arguments.receive.address);
+        return apart + before_ >= width_ || apart == interleaved_;
+    }
+
+private:
+    // The spans meet at `width_` distances, from minus `before_` on.
+    std::uint64_t before_ = 0;
+    std::uint64_t width_ = 0;
+    // A distance that is known to be safe, even if the spans meet.
+    std::uint64_t interleaved_ = 0;
+};
+
 class Binding {
 public:
     // Fills in the shape, whose call already has its rank, size, topology and any neighbours.
+    // Throws an Error, to follow the rank's name, if the arguments contradict each other.
     void bind(const qpchain_arguments& arguments, Shape& shape);
     // For a call that outlasts its arguments.
     void retain_objects();
@@ -40,6 +65,8 @@ public:
     bool is_plain() const {
         return send_.is_plain() && receive_.is_plain() && !operation_.is_bound();
     }
+
+    Clearance clearance() const { return {send_, receive_}; }
 
     Operands before_call() {
         send_.pack();

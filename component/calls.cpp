@@ -43,29 +43,35 @@ struct qpchain_pending_call final : qpchain::Completion {
         } catch (const std::exception&) {
             error = explain_exception();
         }
-        if (form != qpchain::Form::persistent) binding.clear();
+        if (form != qpchain::Form::persistent) release();
         // Last: the request may be freed, and this reused, at once.
         qpchain_ompi_complete(request, error);
+    }
+
+    void release() {
+        if (alone.stream) communicator->close(alone);
+        binding.clear();
     }
 
     int explain_exception() const {
         return qpchain::explain_exception(*communicator, collective, form);
     }
 
-    // Runs `work` for a new call. If that throws, no completion follows.
+    // Runs `work` for a new call. If that fails, no completion follows.
     template <class Work>
     int begin(qpchain_communicator* on, qpchain_collective new_collective, qpchain::Form new_form,
               const Work& work) {
         communicator = &qpchain::unwrap(on);
         collective = new_collective;
         form = new_form;
+        int error = MPI_SUCCESS;
         try {
-            work();
-            return MPI_SUCCESS;
+            error = error_code_of(work());
         } catch (const std::exception&) {
-            binding.clear();
-            return explain_exception();
+            error = explain_exception();
         }
+        if (error != MPI_SUCCESS) release();
+        return error;
     }
 
     ompi_request_t* request;
@@ -73,7 +79,7 @@ struct qpchain_pending_call final : qpchain::Completion {
     qpchain_collective collective = qpchain_barrier;
     qpchain::Form form = qpchain::Form::nonblocking;
     qpchain::Binding binding;
-    qpchain::Prepared persistent;
+    qpchain::LoneCall alone;
 };
 
 int qpchain_run(qpchain_communicator* communicator, const qpchain_arguments* arguments) {
@@ -95,41 +101,32 @@ void qpchain_pending_call_destroy(qpchain_pending_call* call) {
 }
 
 int qpchain_start(qpchain_pending_call* call, qpchain_communicator* communicator,
-                  const qpchain_arguments* arguments) {
-    return call->begin(communicator, arguments->collective, qpchain::Form::nonblocking,
-                       [&] { call->communicator->start(*arguments, call->binding, *call); });
+                  const qpchain_arguments* arguments, uint64_t label) {
+    return call->begin(communicator, arguments->collective, qpchain::Form::nonblocking, [&] {
+        if (label == 0) return call->communicator->start(*arguments, call->binding, *call);
+        call->alone = call->communicator->prepare_alone(*arguments, label, false, call->binding);
+        return call->communicator->start(call->alone, call->binding, *call);
+    });
 }
 
 int qpchain_prepare_persistent(qpchain_pending_call* call, qpchain_communicator* communicator,
                                const qpchain_arguments* arguments, bool reproducible) {
     return call->begin(communicator, arguments->collective, qpchain::Form::persistent, [&] {
-        call->persistent =
-            call->communicator->prepare_persistent(*arguments, reproducible, call->binding);
+        call->alone = call->communicator->prepare_alone(*arguments, 0, reproducible, call->binding);
+        return qpchain::Outcome::success;
     });
 }
 
 int qpchain_start_persistent(qpchain_pending_call* call) {
     try {
-        qpchain::Job& job = call->communicator->job();
-        const qpchain::Operands operands = call->binding.before_call();
-        {
-            qpchain::Engine::Guard guard(job.engine());
-            call->persistent.count_call(job.tally());
-            if (call->persistent.plan) {
-                job.engine().start(guard, *call->persistent.plan, operands, *call);
-                return MPI_SUCCESS;
-            }
-        }
-        qpchain_ompi_complete(call->request, MPI_SUCCESS);
-        return MPI_SUCCESS;
+        return error_code_of(call->communicator->start(call->alone, call->binding, *call));
     } catch (const std::exception&) {
         return call->explain_exception();
     }
 }
 
 void qpchain_release_persistent(qpchain_pending_call* call) {
-    call->communicator->close_persistent(call->persistent);
-    call->binding.clear();
+    call->release();
 }
 
 qpchain_communicator* qpchain_communicator_create(const qpchain_membership* membership) {

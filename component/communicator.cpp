@@ -12,8 +12,10 @@ enum StreamNumber : std::uint32_t {
     blocking_stream,
     // Open MPI drops these two on a rank whose counts are 0, whatever other ranks pass.
     even_neighbourhood_stream,
-    // MPI_Comm_idup issues allreduces of one int from progress, in no order with the user's.
+    // Open MPI makes allreduces of one int for each new communicator. Those of MPI_Comm_idup have
+    // labels; should a release hide them, they at least stay out of the user's other allreduces.
     one_int_stream,
+    labelled_streams,
     first_nonblocking_stream,
     first_persistent_stream = first_nonblocking_stream + collective_count,
 };
@@ -56,6 +58,7 @@ int error_code_of(Outcome outcome) {
     switch (outcome) {
         case Outcome::success: return MPI_SUCCESS;
         case Outcome::mismatch: return MPI_ERR_NOT_SAME;
+        case Outcome::bad_arguments: return MPI_ERR_ARG;
         case Outcome::out_of_memory: return MPI_ERR_NO_MEM;
         case Outcome::peer_gave_up:
         case Outcome::link_failed: break;
@@ -146,12 +149,33 @@ Prepared Communicator::prepare(Workspace& workspace, const Shape& shape, Form fo
     return prepared;
 }
 
-std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
-                                             const qpchain_arguments& arguments, Form form,
-                                             std::uint32_t stream_number, Binding& binding) {
-    CachedStream& cached = cached_stream(stream_number);
+Communicator::CachedStream& Communicator::open_stream(Engine::Guard& guard, std::uint32_t number,
+                                                      Form form) {
+    CachedStream& cached = number == blocking_stream ? blocking_ : others_[number];
     if (!cached.stream)
-        cached.stream = guard.workspace().streams.open(mix(key_, stream_number), *this, form);
+        cached.stream = guard.workspace().streams.open(mix(key_, number), *this, form);
+    return cached;
+}
+
+template <class Work>
+Outcome Communicator::attempt(Engine::Guard& guard, Stream& stream, Collective collective,
+                              const Work& work) {
+    try {
+        work();
+        return Outcome::success;
+    } catch (const Error& error) {
+        return job_.engine().refuse(guard, stream, collective, Outcome::bad_arguments,
+                                    error.what());
+    } catch (const std::bad_alloc&) {
+        return job_.engine().refuse(guard, stream, collective, Outcome::out_of_memory,
+                                    "is out of memory");
+    }
+}
+
+std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
+                                             const qpchain_arguments& arguments,
+                                             CachedStream& cached, Binding& binding) {
+    const Form form = cached.stream->form;
     const Shape& shape = shape_of(arguments, false, binding);
     PlanCache::Entry* entry = cached.plans.find(shape);
     if (entry != nullptr) {
@@ -164,77 +188,120 @@ std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
     entry->prepared.count_call(job_.tally());
     // Where there are devices, equal arguments can bring another kind of memory.
     if (entry->prepared.plan && binding.is_plain() && !qpchain_ompi_has_devices()) {
-        entry->remember(arguments);
+        entry->remember(arguments, binding.clearance());
     }
     return entry->prepared.plan;
 }
 
 Outcome Communicator::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
-    const std::uint32_t stream_number = blocking_stream_of(arguments);
-    if (stream_number != blocking_stream) {
-        if (const Prepared* cached = cached_stream(stream_number).plans.find(arguments)) {
-            count_hit(*cached);
-            return job_.engine().run(guard, *cached->plan, plain_operands(arguments));
-        }
+    CachedStream& cached = open_stream(guard, blocking_stream_of(arguments), Form::blocking);
+    if (const Prepared* known = &cached == &blocking_ ? nullptr : cached.plans.find(arguments)) {
+        count_hit(*known);
+        return job_.engine().run(guard, *known->plan, plain_operands(arguments));
     }
     Binding& binding = workbench().binding;
     const Clearing clearing(binding);
-    const std::shared_ptr<Plan> plan =
-        plan_for(guard, arguments, Form::blocking, stream_number, binding);
-    if (!plan) return Outcome::success;
-    // Packing can take long, and other threads need not wait for it.
-    const Operands operands = guard.without_lock([&binding] { return binding.before_call(); });
-    const Outcome outcome = job_.engine().run(guard, *plan, operands);
+    std::shared_ptr<Plan> plan;
+    Operands operands;
+    Outcome outcome =
+        attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
+            plan = plan_for(guard, arguments, cached, binding);
+            // Packing can take long, and other threads need not wait for it.
+            if (plan) operands = guard.without_lock([&] { return binding.before_call(); });
+        });
+    if (outcome != Outcome::success || !plan) return outcome;
+    outcome = job_.engine().run(guard, *plan, operands);
     if (outcome == Outcome::success) binding.after_call();
     return outcome;
 }
 
-void Communicator::start(const qpchain_arguments& arguments, Binding& binding,
-                         Completion& completion) {
-    const std::uint32_t stream_number = nonblocking_stream_of(arguments);
+Outcome Communicator::start(const qpchain_arguments& arguments, Binding& binding,
+                            Completion& completion) {
     {
         Engine::Guard guard(job_.engine());
-        if (const Prepared* cached = cached_stream(stream_number).plans.find(arguments)) {
-            count_hit(*cached);
-            return job_.engine().start(guard, *cached->plan, plain_operands(arguments), completion);
+        CachedStream& cached =
+            open_stream(guard, nonblocking_stream_of(arguments), Form::nonblocking);
+        if (const Prepared* known = cached.plans.find(arguments)) {
+            count_hit(*known);
+            job_.engine().start(guard, *known->plan, plain_operands(arguments), completion);
+            return Outcome::success;
         }
-        if (const std::shared_ptr<Plan> plan =
-                plan_for(guard, arguments, Form::nonblocking, stream_number, binding)) {
-            binding.retain_objects();
-            const Operands operands =
-                guard.without_lock([&binding] { return binding.before_call(); });
-            return job_.engine().start(guard, *plan, operands, completion);
+        std::shared_ptr<Plan> plan;
+        Operands operands;
+        const Outcome outcome =
+            attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
+                plan = plan_for(guard, arguments, cached, binding);
+                binding.retain_objects();
+                if (plan) operands = guard.without_lock([&] { return binding.before_call(); });
+            });
+        if (outcome != Outcome::success) return outcome;
+        if (plan) {
+            job_.engine().start(guard, *plan, operands, completion);
+            return Outcome::success;
         }
     }
     binding.clear();
     completion.complete(Outcome::success);
+    return Outcome::success;
 }
 
-Prepared Communicator::prepare_persistent(const qpchain_arguments& arguments, bool reproducible,
-                                          Binding& binding) {
+LoneCall Communicator::prepare_alone(const qpchain_arguments& arguments, std::uint64_t label,
+                                     bool reproducible, Binding& binding) {
     const Engine::Guard guard(job_.engine());
     Workspace& workspace = guard.workspace();
-    const Shape& shape = shape_of(arguments, reproducible, binding);
-    binding.retain_objects();
-    if (shape.may_be_dropped(Form::persistent))
-        return prepare(workspace, shape, Form::persistent, nullptr);
-
-    const std::uint64_t number = first_persistent_stream + persistent_requests_++;
-    const std::shared_ptr<Stream> stream =
-        workspace.streams.open(mix(key_, number), *this, Form::persistent);
+    const Form form = label == 0 ? Form::persistent : Form::nonblocking;
+    LoneCall call;
+    call.collective = static_cast<Collective>(arguments.collective);
+    const Shape& shape = workbench().shape;
     try {
-        return prepare(workspace, shape, Form::persistent, stream);
+        shape_of(arguments, reproducible, binding);
+        binding.retain_objects();
+    } catch (const Error& error) {
+        call.contradiction = error.what();
+    }
+    if (!call.contradiction.empty() || !shape.may_be_dropped(form)) {
+        const std::uint64_t key = label == 0
+                                      ? mix(key_, first_persistent_stream + persistent_requests_++)
+                                      : mix(mix(key_, labelled_streams), label);
+        call.stream = workspace.streams.open(key, *this, form);
+    }
+    try {
+        if (call.contradiction.empty())
+            call.prepared = prepare(workspace, shape, form, call.stream);
     } catch (...) {
-        workspace.streams.close(*stream);
+        if (call.stream) workspace.streams.close(*call.stream);
+        call.stream.reset();
         throw;
     }
+    return call;
 }
 
-void Communicator::close_persistent(Prepared& prepared) {
+Outcome Communicator::start(const LoneCall& call, Binding& binding, Completion& completion) {
+    if (!call.stream) {
+        {
+            const Engine::Guard guard(job_.engine());
+            call.prepared.count_call(job_.tally());
+        }
+        completion.complete(Outcome::success);
+        return Outcome::success;
+    }
+    Engine::Guard guard(job_.engine());
+    Operands operands;
+    const Outcome outcome = attempt(guard, *call.stream, call.collective, [&] {
+        if (!call.contradiction.empty()) throw Error(call.contradiction);
+        operands = guard.without_lock([&] { return binding.before_call(); });
+    });
+    if (outcome != Outcome::success) return outcome;
+    call.prepared.count_call(job_.tally());
+    job_.engine().start(guard, *call.prepared.plan, operands, completion);
+    return Outcome::success;
+}
+
+void Communicator::close(LoneCall& call) {
     const Engine::Guard guard(job_.engine());
-    if (prepared.plan) guard.workspace().streams.close(*prepared.plan->stream);
+    if (call.stream) guard.workspace().streams.close(*call.stream);
     // Under the guard, because a persistent plan holds registered memory.
-    prepared = {};
+    call = {};
 }
 
 }  // namespace qpchain

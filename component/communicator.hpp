@@ -10,6 +10,15 @@ namespace qpchain {
 
 int error_code_of(Outcome outcome);
 
+// A call with a stream to itself: a persistent one, or one with a label.
+struct LoneCall {
+    Prepared prepared;
+    std::shared_ptr<Stream> stream;
+    Collective collective = Collective::barrier;
+    // If not empty, each start fails for this reason. The other ranks learn of it only so.
+    std::string contradiction;
+};
+
 class Communicator final : public Members {
 public:
     Communicator(Job& job, const qpchain_membership& membership);
@@ -20,7 +29,6 @@ public:
     Job& job() const { return job_; }
     void set_reproducible(bool reproducible);
 
-    // These three throw Error if the arguments contradict each other.
     [[gnu::always_inline]] Outcome run(const qpchain_arguments& arguments) {
         Engine::Guard guard(job_.engine());
         const Prepared* cached = blocking_.plans.find(arguments);
@@ -29,15 +37,19 @@ public:
         count_hit(*cached);
         return job_.engine().run(guard, *cached->plan, plain_operands(arguments));
     }
-    // `binding` must be clear, and stay until the completion.
-    void start(const qpchain_arguments& arguments, Binding& binding, Completion& completion);
-    // Opens a stream for the plan, which close_persistent ends.
-    Prepared prepare_persistent(const qpchain_arguments& arguments, bool reproducible,
-                                Binding& binding);
-    void close_persistent(Prepared& prepared);
+    // `binding` must be clear, and stay until the completion, which follows only a success.
+    Outcome start(const qpchain_arguments& arguments, Binding& binding, Completion& completion);
+
+    // Opens the call's stream, which close() ends. A persistent call has no label.
+    LoneCall prepare_alone(const qpchain_arguments& arguments, std::uint64_t label,
+                           bool reproducible, Binding& binding);
+    Outcome start(const LoneCall& call, Binding& binding, Completion& completion);
+    void close(LoneCall& call);
 
     std::string name() const override;
+    bool errors_are_fatal() const override { return qpchain_ompi_errors_are_fatal(handle_); }
     Rank own_rank() const override { return rank_; }
+    Rank size() const override { return static_cast<Rank>(roster_->peers.size()); }
     PeerId peer_of(Rank rank) const override {
         return roster_->peers[static_cast<std::size_t>(rank)];
     }
@@ -68,12 +80,13 @@ private:
     const Shape& shape_of(const qpchain_arguments& arguments, bool reproducible, Binding& binding);
     // Null if the call is empty.
     std::shared_ptr<Plan> plan_for(Engine::Guard& guard, const qpchain_arguments& arguments,
-                                   Form form, std::uint32_t stream_number, Binding& binding);
+                                   CachedStream& cached, Binding& binding);
+    // If `work` throws, fails the stream's next call, here and at the other ranks.
+    template <class Work>
+    Outcome attempt(Engine::Guard& guard, Stream& stream, Collective collective, const Work& work);
+    CachedStream& open_stream(Engine::Guard& guard, std::uint32_t number, Form form);
     Prepared prepare(Workspace& workspace, const Shape& shape, Form form,
                      const std::shared_ptr<Stream>& stream);
-    CachedStream& cached_stream(std::uint32_t number) {
-        return number == 0 ? blocking_ : others_[number];
-    }
     Workbench& workbench();
 
     Job& job_;

@@ -61,7 +61,7 @@ struct qpchain_blocks {
     struct ompi_datatype_t* const* types;
 };
 
-/* As the caller gave it, so it may hold anything where MPI says that it is ignored. */
+/* Null and 0 where MPI ignores an argument on this rank. */
 struct qpchain_buffer {
     const void* address;
     struct ompi_datatype_t* type;
@@ -83,8 +83,9 @@ int qpchain_run(struct qpchain_communicator* communicator,
 /* A pending call lives as long as its request, and serves one call after another. */
 struct qpchain_pending_call* qpchain_pending_call_create(struct ompi_request_t* request);
 void qpchain_pending_call_destroy(struct qpchain_pending_call* call);
+/* A call with a nonzero `label` matches the calls that have that label, whenever they start. */
 int qpchain_start(struct qpchain_pending_call* call, struct qpchain_communicator* communicator,
-                  const struct qpchain_arguments* arguments);
+                  const struct qpchain_arguments* arguments, uint64_t label);
 int qpchain_prepare_persistent(struct qpchain_pending_call* call,
                                struct qpchain_communicator* communicator,
                                const struct qpchain_arguments* arguments, bool reproducible);
@@ -142,6 +143,11 @@ uint32_t qpchain_ompi_pid_of(uint32_t process);
 /* Letters between any two processes of the job. Posting returns null if it fails. */
 struct ompi_request_t* qpchain_ompi_post_send(uint32_t process, const void* bytes, size_t length);
 struct ompi_request_t* qpchain_ompi_post_receive(void* bytes, size_t capacity);
+/* Data between two buffers. The send is synchronous, and tags count from 0. */
+struct ompi_request_t* qpchain_ompi_post_tagged(bool sends, uint32_t process, uint32_t tag,
+                                                void* bytes, size_t length);
+/* The request still has to be tested. */
+void qpchain_ompi_cancel(struct ompi_request_t* request);
 struct qpchain_letter_status {
     uint32_t process;
     size_t length;
@@ -175,6 +181,7 @@ struct qpchain_communicator* qpchain_communicator_create(
 void qpchain_communicator_destroy(struct qpchain_communicator* communicator);
 void qpchain_set_reproducible(struct qpchain_communicator* communicator, bool reproducible);
 
+bool qpchain_ompi_errors_are_fatal(struct ompi_communicator_t* communicator);
 uint32_t qpchain_ompi_process_of(struct ompi_communicator_t* communicator, int rank);
 
 struct qpchain_neighbourhood {

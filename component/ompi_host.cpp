@@ -95,7 +95,7 @@ void OmpiHost::meet(PeerId peer) {
 
 void OmpiHost::send(Letter letter) {
     if (post_closed_) return;
-    meet(letter.peer);
+    if (Mailbox::begins_acquaintance(letter)) meet(letter.peer);
     Dispatch& dispatch = dispatches_.emplace_back(Dispatch{std::move(letter)});
     const PeerId peer = dispatch.letter.peer;
     dispatch.request =
@@ -106,21 +106,47 @@ void OmpiHost::send(Letter letter) {
     }
 }
 
+void OmpiHost::post(const std::shared_ptr<TaggedTransfer>& transfer) {
+    if (post_closed_) return transfer->finish(0);
+    Transfer& posted = transfers_.emplace_back(Transfer{transfer});
+    posted.request = qpchain_ompi_post_tagged(transfer->sends, transfer->peer, transfer->tag,
+                                              transfer->address, transfer->bytes);
+    if (posted.request == nullptr) {
+        transfers_.pop_back();
+        throw Error(cat("the PML cannot reach world rank ", transfer->peer));
+    }
+}
+
+void OmpiHost::finish_transfers() {
+    std::optional<PeerId> unreachable;
+    std::erase_if(transfers_, [&](const Transfer& transfer) {
+        if (transfer.terms->is_cancelled()) qpchain_ompi_cancel(transfer.request);
+        qpchain_letter_status status{};
+        if (!qpchain_ompi_test(transfer.request, &status)) return false;
+        if (status.failed) unreachable = transfer.terms->peer;
+        transfer.terms->finish(status.failed ? 0 : status.length);
+        return true;
+    });
+    if (unreachable) throw Error(cat("the PML has failed to reach world rank ", *unreachable));
+}
+
 void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
     if (post_closed_) return;
+    if (!transfers_.empty()) finish_transfers();
     qpchain_letter_status status{};
     for (Reception& reception : receptions_) {
         if (reception.request != nullptr) {
             if (!qpchain_ompi_test(reception.request, &status)) continue;
             reception.request = nullptr;
             if (status.failed) throw Error("a receive from the PML has failed");
-            meet(status.process);
             const std::byte* first = reception.memory.data();
             if (status.length == 0) {
                 ++farewells_heard_;
             } else {
                 arrived.push_back({status.process, Blob(first, first + status.length)});
             }
+            if (status.length == 0 || Mailbox::begins_acquaintance(arrived.back()))
+                meet(status.process);
         }
         reception.memory.reserve(max_letter_bytes);
         reception.request = qpchain_ompi_post_receive(reception.memory.data(), max_letter_bytes);
@@ -165,6 +191,7 @@ void OmpiHost::close_post() {
             qpchain_ompi_withdraw(std::exchange(reception.request, nullptr));
     }
     for (Dispatch& dispatch : dispatches_) qpchain_ompi_withdraw(dispatch.request);
+    for (Transfer& transfer : transfers_) qpchain_ompi_withdraw(transfer.request);
 }
 
 }  // namespace qpchain

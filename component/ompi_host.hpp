@@ -50,6 +50,7 @@ public:
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
     void send(Letter letter) override;
+    void post(const std::shared_ptr<TaggedTransfer>& transfer) override;
     void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
     void progress() override { qpchain_ompi_progress(); }
     void print(std::string_view line) override { print_line(line); }
@@ -66,7 +67,13 @@ private:
         ompi_request_t* request = nullptr;
     };
 
+    struct Transfer {
+        std::shared_ptr<TaggedTransfer> terms;
+        ompi_request_t* request = nullptr;
+    };
+
     void meet(PeerId peer);
+    void finish_transfers();
 
     const qpchain_process& process_;
     JobMap map_;
@@ -76,6 +83,7 @@ private:
     std::size_t farewells_heard_ = 0;
     std::array<Reception, 4> receptions_;
     std::vector<Dispatch> dispatches_;
+    std::vector<Transfer> transfers_;
     bool post_closed_ = false;
 };
 

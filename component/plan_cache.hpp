@@ -1,6 +1,7 @@
 // The plans that one stream has used lately.
 #pragma once
 
+#include <algorithm>
 #include <list>
 
 #include "component/binding.hpp"
@@ -13,6 +14,7 @@ struct Prepared {
     std::shared_ptr<Plan> plan;  // null if the call is empty
     std::uint64_t* calls = nullptr;
     std::uint64_t bytes_sent = 0;
+    Clearance clearance{};
 
     void count_call(Tally& tally) const {
         ++*calls;
@@ -45,39 +47,52 @@ struct PlainKey {
     int variant = -1;  // the collective, and which buffer is in place; negative in no call's key
 };
 
-// The arrays of one buffer of a plain call, which can change under the same addresses.
+// The arrays of one buffer of a plain call, which can change under the same addresses. Where a
+// count is 0, the other arrays' entries are ignored, and may be uninitialised.
 class ArraysCopy {
 public:
     ArraysCopy() = default;
-    // `length` is 0 where MPI ignores them.
-    ArraysCopy(const qpchain_blocks* arrays, std::size_t length) : length_(length) {
-        every_array(arrays, [this](Bytes array) {
-            append(bytes_, array);
+    ArraysCopy(const qpchain_blocks* arrays, std::size_t length) {
+        if (arrays == nullptr) return;
+        counts_.assign(arrays->counts, arrays->counts + length);
+        for (std::size_t i = 0; i < length; ++i) {
+            if (counts_[i] == 0) continue;
+            if (filled_.empty() || filled_.back().second != i) filled_.emplace_back(i, i);
+            ++filled_.back().second;
+        }
+        every_part(*arrays, [this](Bytes part) {
+            append(bytes_, part);
             return true;
         });
     }
 
     // Only for a call with an equal PlainKey, which has the same arrays.
     bool equals(const qpchain_blocks* arrays) const {
+        if (counts_.empty()) return true;
         const std::byte* copy = bytes_.data();
-        return every_array(arrays, [&copy](Bytes array) {
-            return std::memcmp(std::exchange(copy, copy + array.size()), array.data(),
-                               array.size()) == 0;
-        });
+        return std::equal(counts_.begin(), counts_.end(), arrays->counts) &&
+               every_part(*arrays, [&copy](Bytes part) {
+                   return std::memcmp(std::exchange(copy, copy + part.size()), part.data(),
+                                      part.size()) == 0;
+               });
     }
 
 private:
     template <class Test>
-    bool every_array(const qpchain_blocks* arrays, const Test& test) const {
-        const auto passes = [&](const auto* array) {
-            return array == nullptr || test(std::as_bytes(std::span(array, length_)));
-        };
-        return arrays == nullptr || length_ == 0 ||
-               (passes(arrays->counts) && passes(arrays->displacements) &&
-                passes(arrays->wide_displacements) && passes(arrays->types));
+    bool every_part(const qpchain_blocks& arrays, const Test& test) const {
+        return std::all_of(filled_.begin(), filled_.end(), [&](const auto& range) {
+            const auto passes = [&](const auto* array) {
+                return array == nullptr ||
+                       test(std::as_bytes(std::span(array + range.first, array + range.second)));
+            };
+            return passes(arrays.displacements) && passes(arrays.wide_displacements) &&
+                   passes(arrays.types);
+        });
     }
 
-    std::size_t length_ = 0;
+    std::vector<int> counts_;
+    // The ranges of indexes whose counts are not 0.
+    std::vector<std::pair<std::size_t, std::size_t>> filled_;
     Blob bytes_;
 };
 
@@ -85,8 +100,9 @@ class PlanCache {
 public:
     struct Entry {
         // Lets a repeat of this plain call find the entry by its arguments.
-        void remember(const qpchain_arguments& arguments) {
+        void remember(const qpchain_arguments& arguments, Clearance clearance) {
             key = {};
+            prepared.clearance = clearance;
             send_arrays = {arguments.send.blocks, shape.call.send_blocks.size()};
             receive_arrays = {arguments.receive.blocks, shape.call.receive_blocks.size()};
             key = PlainKey(arguments);
@@ -100,7 +116,8 @@ public:
     };
 
     [[gnu::always_inline]] const Prepared* find(const qpchain_arguments& arguments) {
-        return latest_key_ == PlainKey(arguments) ? &latest_ : search(arguments);
+        const Prepared* found = latest_key_ == PlainKey(arguments) ? &latest_ : search(arguments);
+        return found != nullptr && found->clearance.holds_for(arguments) ? found : nullptr;
     }
     Entry* find(const Shape& shape) {
         return find_if([&shape](const Entry& entry) { return entry.shape == shape; });

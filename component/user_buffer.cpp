@@ -1,6 +1,7 @@
 #include "component/user_buffer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 #include "support/error.hpp"
@@ -21,7 +22,7 @@ void UserBuffer::clear() {
     if (staging_.size() > most_kept_staging) staging_ = Pages();
     pieces_.clear();
     base_ = nullptr;
-    packed_bytes_ = 0;
+    packed_bytes_ = span_ = 0;
     staged_ = false;
     plain_ = true;
 }
@@ -45,12 +46,15 @@ void UserBuffer::settle(const void* address) {
     if (staged_) {
         staging_.reserve(packed_bytes_);
         base_ = staging_.data();
+        span_ = packed_bytes_;
     } else {
         // The lowest byte, since offsets cannot be negative; but the caller's address if that
         // will do, so that the same shape gives the same chain.
         base_ = displaced(address, 0);
         if (!pieces_.empty() && !plain_) base_ = pieces_.front().first_byte;
         for (const Piece& piece : pieces_) base_ = std::min(base_, piece.first_byte, std::less<>());
+        for (const Piece& piece : pieces_)
+            span_ = std::max(span_, bytes_between(base_, piece.first_byte) + piece.bytes);
     }
     plain_ = plain_ && base_ == address;
 }
@@ -87,15 +91,54 @@ void UserBuffer::describe_blocks(const qpchain_buffer& buffer, std::vector<Block
     }
     settle(buffer.address);
 
+    place(blocks);
+}
+
+void UserBuffer::place(std::span<Block> blocks) const {
     const Piece* piece = pieces_.data();
     std::uint64_t packed_before = 0;
     for (Block& block : blocks) {
         if (block.bytes == 0) continue;
-        const auto in_place = reinterpret_cast<std::uintptr_t>(piece++->first_byte) -
-                              reinterpret_cast<std::uintptr_t>(base_);
+        const std::uint64_t in_place = bytes_between(base_, piece++->first_byte);
         block.offset = staged_ ? packed_before : in_place;
         packed_before += block.bytes;
     }
+}
+
+bool UserBuffer::overlaps(const UserBuffer& other) const {
+    if (pieces_.empty() || other.pieces_.empty() ||
+        (bytes_between(base_, other.base_) >= span_ &&
+         bytes_between(other.base_, base_) >= other.span_)) {
+        return false;
+    }
+    // The blocks of the two may interleave.
+    struct Range {
+        std::uint64_t begin;
+        std::uint64_t end;
+        bool is_other;
+    };
+    std::vector<Range> ranges;
+    for (const UserBuffer* buffer : {this, &other}) {
+        for (const Piece& piece : buffer->pieces_) {
+            const std::uint64_t begin = bytes_between(nullptr, piece.first_byte);
+            ranges.push_back({begin, begin + piece.bytes, buffer == &other});
+        }
+    }
+    std::sort(ranges.begin(), ranges.end(),
+              [](const Range& a, const Range& b) { return a.begin < b.begin; });
+    std::array<std::uint64_t, 2> ends{};
+    return std::any_of(ranges.begin(), ranges.end(), [&ends](const Range& range) {
+        std::uint64_t& own_end = ends[range.is_other ? 1 : 0];
+        own_end = std::max(own_end, range.end);
+        return range.begin < ends[range.is_other ? 0 : 1];
+    });
+}
+
+void UserBuffer::stage(std::span<Block> blocks) {
+    staged_ = true;
+    plain_ = false;
+    settle(nullptr);
+    place(blocks);
 }
 
 void UserBuffer::retain_types() {
@@ -111,8 +154,7 @@ void UserBuffer::convert(bool packing) const {
     for (const Piece& piece : pieces_) {
         if (packing ? !qpchain_ompi_pack(packed, piece.address, piece.count, piece.type)
                     : !qpchain_ompi_unpack(piece.address, packed, piece.count, piece.type)) {
-            throw Error(packing ? "Open MPI could not pack a buffer"
-                                : "Open MPI could not unpack a buffer");
+            throw Error(packing ? "cannot pack a buffer" : "cannot unpack a buffer");
         }
         packed += piece.bytes;
     }

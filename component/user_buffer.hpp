@@ -23,6 +23,14 @@ public:
     void describe_blocks(const qpchain_buffer& buffer, std::vector<Block>& blocks,
                          const std::vector<Rank>* neighbours = nullptr);
 
+    // Whether the chain would find any byte in both buffers.
+    bool overlaps(const UserBuffer& other) const;
+    // Stages a buffer that was described as lying in place. `blocks` are those it was described
+    // with, if any.
+    void stage(std::span<Block> blocks);
+    // From base() to the end of the data.
+    std::uint64_t span() const { return span_; }
+
     // Predefined types, in place at the address that the caller gave.
     bool is_plain() const { return plain_; }
     std::byte* base() const { return base_; }
@@ -50,16 +58,23 @@ private:
     std::uint64_t add(const void* address, std::ptrdiff_t displacement, std::size_t count,
                       ompi_datatype_t* type, const qpchain_type_layout& layout);
     void settle(const void* address);
+    void place(std::span<Block> blocks) const;
     void convert(bool packing) const;
 
     std::vector<Piece> pieces_;  // none is empty
     std::byte* base_ = nullptr;
     std::uint64_t packed_bytes_ = 0;
+    std::uint64_t span_ = 0;
     bool staged_ = false;
     bool plain_ = true;
     bool retained_ = false;
     Pages staging_;
 };
+
+// Wraps if `to` comes first.
+inline std::uint64_t bytes_between(const void* from, const void* to) {
+    return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+}
 
 // An address that may be MPI_BOTTOM, or may leave its object on the way to the data.
 inline std::byte* displaced(const void* address, std::ptrdiff_t bytes) {

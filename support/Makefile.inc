@@ -5,6 +5,7 @@ libsupport_la_SOURCES = \
     support/error.hpp \
     support/fifo.hpp \
     support/file_descriptor.hpp \
+    support/float_modes.hpp \
     support/pages.hpp \
     support/parameter.cpp support/parameter.hpp \
     support/recycler.hpp \

@@ -111,7 +111,6 @@ public:
 };
 
 struct SlotRings;
-struct TaggedTransfer;
 
 class QueuePair {
 public:
@@ -143,16 +142,6 @@ public:
     }
     virtual bool write_peer(Bytes /*source*/, std::uint64_t /*address*/) { return false; }
 
-    // Moves bytes straight between two buffers, as a send and a receive that the host MPI matches
-    // by tag. Only where matches_tags(). The sender tells the peer the tag and the length, and the
-    // peer must receive every send. With a null `target` the transfer brings its own memory.
-    virtual std::shared_ptr<TaggedTransfer> send_tagged(Bytes /*source*/) { return nullptr; }
-    virtual std::shared_ptr<TaggedTransfer> receive_tagged(std::uint32_t /*tag*/,
-                                                           std::byte* /*target*/,
-                                                           std::size_t /*bytes*/) {
-        return nullptr;
-    }
-
     // Null unless the queue pair is made of slots. Publishing a message that lies in its slot is
     // then the same as post_send, and advancing past one the same as pop.
     virtual SlotRings* slot_rings() { return nullptr; }
@@ -167,6 +156,7 @@ public:
     // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.
     std::uint32_t max_send_bytes() const { return max_send_bytes_; }
     bool can_attach() const { return can_attach_; }
+    // Long messages may go between the two buffers as the mailbox's tagged transfers.
     bool matches_tags() const { return matches_tags_; }
     bool wants_doorbell() const { return wants_doorbell_; }
     // The latest post that the caller must see retire; a post that retires at once need not count.

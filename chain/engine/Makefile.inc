@@ -16,6 +16,7 @@ libengine_la_SOURCES = \
     chain/engine/run.hpp \
     chain/engine/run_failure.cpp \
     chain/engine/run_send.cpp \
+    chain/engine/run_tagged.cpp \
     chain/engine/run_wait.cpp \
     chain/engine/run_zero_copy.cpp \
     chain/engine/straight_line.cpp \
@@ -24,4 +25,4 @@ libengine_la_SOURCES = \
     chain/engine/stream.cpp \
     chain/engine/stream.hpp \
     chain/engine/task_state.hpp \
-    chain/engine/workspace.hpp
+    chain/engine/workspace.cpp chain/engine/workspace.hpp

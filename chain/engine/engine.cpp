@@ -140,6 +140,13 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
     if (helper != nullptr) helper->notify(urgent);
 }
 
+Outcome Engine::refuse(Guard& guard, Stream& stream, Collective collective, Outcome outcome,
+                       std::string_view cause) {
+    executor_.refuse(stream, collective, outcome, cause);
+    leave_and_do_chores(guard);
+    return outcome;
+}
+
 void Engine::note_visit() {
     if (shared_ && !thread_is_in_host) bump(caller_visits_);
 }
@@ -200,6 +207,7 @@ bool Engine::do_one_chore() {
     if (Run* run = executor_.take_host_job()) {
         const HostJob job = run->take_host_job();
         HostReducer& reducer = run->reducer();
+        const FloatModes::Scope modes(run->float_modes());
         guard.release();
         std::string_view failure;
         try {
@@ -219,15 +227,17 @@ bool Engine::do_one_chore() {
 }
 
 bool Engine::carry_mail(bool has_outgoing) {
-    // Acquire and release: the flag is the lock on the courier and the three lists.
+    // Acquire and release: the flag is the lock on the courier and the lists.
     if (carrying_mail_.test_and_set(std::memory_order_acquire)) return false;
     bool worked = false;
+    std::size_t posted = 0;
     try {
         if (has_outgoing) {
             Guard guard(*this);
-            guard.workspace().network.mailbox().take_outgoing(outgoing_);
+            guard.workspace().network.mailbox().take_outgoing(outgoing_, transfers_);
             guard.release();
             for (Letter& letter : outgoing_) host_.send(std::move(letter));
+            for (; posted < transfers_.size(); ++posted) host_.post(transfers_[posted]);
         }
         host_.collect(arrived_, departed_);
         worked = !arrived_.empty() || !departed_.empty();
@@ -239,6 +249,8 @@ bool Engine::carry_mail(bool has_outgoing) {
         const Guard guard(*this);
         executor_.workspace().network.fail_all(error.what());
     }
+    for (; posted < transfers_.size(); ++posted) transfers_[posted]->finish(0);
+    transfers_.clear();
     outgoing_.clear();
     arrived_.clear();
     departed_.clear();

@@ -29,15 +29,16 @@ public:
 
         Workspace& workspace() const { return engine_.executor_.workspace(); }
 
-        // If `work` throws, the lock stays released.
         template <class Work>
         auto without_lock(const Work& work) {
             if (!locked_) return work();
             release();
-            auto result = work();
-            engine_.lock_for_caller();
-            locked_ = true;
-            return result;
+            const auto lock_again = [](Guard* guard) {
+                guard->engine_.lock_for_caller();
+                guard->locked_ = true;
+            };
+            const std::unique_ptr<Guard, decltype(lock_again)> unlocked(this, lock_again);
+            return work();
         }
 
     private:
@@ -72,6 +73,11 @@ public:
     }
     // `completion` may be called before this returns.
     void start(Guard& guard, Plan& plan, const Operands& operands, Completion& completion);
+
+    // In place of those, for a call that this rank cannot make. It counts in the stream, and the
+    // other ranks' calls fail. `cause` follows the rank's name. Returns `outcome`.
+    Outcome refuse(Guard& guard, Stream& stream, Collective collective, Outcome outcome,
+                   std::string_view cause);
 
     // For the host's progress loop. Cheap while nothing is outstanding.
     bool on_host_progress();
@@ -120,9 +126,10 @@ private:
     std::atomic<std::uint64_t> caller_visits_ = 0;
     std::atomic<std::uint32_t> callers_at_the_door_ = 0;
 
-    // Held by the one thread that is using the courier, and guards the three lists.
+    // Held by the one thread that is using the courier, and guards the lists.
     std::atomic_flag carrying_mail_;
     std::vector<Letter> outgoing_;
+    std::vector<std::shared_ptr<TaggedTransfer>> transfers_;
     std::vector<Letter> arrived_;
     std::vector<Letter> departed_;
     std::atomic<bool> awaits_mail_ = false;

@@ -25,8 +25,9 @@ enum class MessageKind : std::uint8_t {
     written,  // an attach grant has been served; one byte follows, 1 if the copy worked
     taken,    // the receiver has all of an attached message
     // On the sync role:
-    sync,     // a Sync follows
-    give_up,  // the call has failed at the sender; the cause follows
+    sync,  // a Sync follows
+    // Through the host, which reaches ranks that have no queue pair too:
+    give_up,  // the call has failed at the sender; an Outcome and the cause follow
 };
 
 // What all ranks must agree on about a call, in one word.
@@ -63,10 +64,17 @@ struct Offer {
     // Bytes that the sender's other tasks move, for sharing an attached copy fairly.
     std::uint64_t other_work = 0;
     std::uint64_t flags = 0;
+    std::uint32_t tag = 0;
+    std::uint32_t chunk_bytes = 0;
+
+    std::uint64_t chunks() const { return (bytes + chunk_bytes - 1) / chunk_bytes; }
 
     static constexpr std::uint64_t bulk = 1;       // the large-buffer role is connected
     static constexpr std::uint64_t can_write = 2;  // the source is registered
     static constexpr std::uint64_t readable = 4;   // all of the source is at `address`, to attach
+    // The data follows unasked, as chunks() messages of the host's with `tag`. All of them are sent
+    // and received even if the call fails; those of a failed sender are empty.
+    static constexpr std::uint64_t tagged = 8;
 };
 
 enum class Delivery : std::uint32_t {
@@ -88,6 +96,8 @@ static_assert(sizeof(Envelope) + sizeof(Grant) + max_remote_key_bytes + 8 <= con
 // and the step. The receiver restores the sequence from its oldest unfinished call.
 struct CompactSignal {
     static constexpr std::uint32_t window = 1024;
+    // The other half of the window lies behind, for signals of a barrier that has failed.
+    static constexpr std::uint32_t reach = window / 2;
     static constexpr std::uint32_t steps = 64;
 
     static constexpr std::uint32_t encode(std::uint32_t alias, std::uint32_t sequence,
@@ -97,7 +107,7 @@ struct CompactSignal {
     static constexpr std::uint32_t alias(std::uint32_t signal) { return signal / steps / window; }
     static constexpr std::uint32_t step(std::uint32_t signal) { return signal % steps; }
     static constexpr std::uint32_t sequence(std::uint32_t signal, std::uint32_t oldest) {
-        return oldest + (signal / steps - oldest) % window;
+        return oldest - reach + (signal / steps - oldest + reach) % window;
     }
 };
 
@@ -109,7 +119,7 @@ struct Sync {
     static constexpr std::uint32_t no_alias = 0xffff;
 
     bool allows_compact(std::uint32_t sequence, std::uint32_t step) const {
-        return alias != no_alias && sequence - oldest < CompactSignal::window &&
+        return alias != no_alias && sequence - oldest < CompactSignal::reach &&
                step < CompactSignal::steps;
     }
 };

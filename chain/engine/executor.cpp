@@ -27,10 +27,11 @@ void make_room(std::vector<T>& list, std::size_t count) {
 Executor::Executor(const EngineOptions& options, NetworkSetup setup, Host& host)
     : workspace_(options, std::move(setup), host, *this) {
     pool_.reserve(most_pooled_runs);
+    workspace_.network.mailbox().subscribe(Topic::give_up, this);
 }
 
 void Executor::start(Plan& plan, const Operands& operands, Position position,
-                     Completion& completion) {
+                     Completion& completion, const FloatModes& modes) {
     Stream& stream = *plan.stream;
     std::unique_ptr<Run> owned;
     try {
@@ -47,7 +48,8 @@ void Executor::start(Plan& plan, const Operands& operands, Position position,
             pool_.pop_back();
             pooled_scratch_ -= owned->scratch_bytes();
         }
-        owned->begin(plan.shared_from_this(), operands, straight_scratch_, position, completion);
+        owned->begin(plan.shared_from_this(), operands, straight_scratch_, position, completion,
+                     modes);
         stream.runs.push(owned.get());
     } catch (const std::bad_alloc&) {
         collapse();
@@ -65,8 +67,8 @@ void Executor::start(Plan& plan, const Operands& operands, Position position,
             if (lane->link->failed()) fail_for(run, *lane->link);
             lane->link->connect(Role::regular);
         }
-        if (!stream.late_mismatch.empty())
-            run.fail(Outcome::mismatch, std::exchange(stream.late_mismatch, {}));
+        if (std::exchange(stream.fails_next_call, false))
+            run.fail_in_silence(Outcome::mismatch, {});
         deliver_early(run);
         // Only this run advances: starting the ten-thousandth call must not visit all the others.
         if (advance(run) != Activity::asleep && !run.ended()) wake(run);
@@ -76,6 +78,28 @@ void Executor::start(Plan& plan, const Operands& operands, Position position,
         collapse();
     }
     idle_ = false;
+}
+
+void Executor::refuse(Stream& stream, Collective collective, Outcome outcome,
+                      std::string_view cause) {
+    if (parked_.plan) unpark();
+    try {
+        const std::uint32_t sequence = stream.next_sequence;
+        if (!stream.runs.empty()) stream.runs.push(nullptr);
+        ++stream.next_sequence;
+        stream.note_failure(sequence);
+        const std::string text = cat(workspace_.describe_self(*stream.members), ' ', cause);
+        workspace_.report(stream, collective, outcome, text);
+        workspace_.give_up_to_all(stream, sequence, outcome, text);
+        if (const auto early = stream.early.extract(sequence)) {
+            for (const EarlyMessage& message : early.mapped()) {
+                if (message.envelope.message_kind() == MessageKind::offer)
+                    workspace_.discard(*message.link, message.payload);
+            }
+        }
+    } catch (const std::bad_alloc&) {
+        collapse();
+    }
 }
 
 bool Executor::continue_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
@@ -90,6 +114,7 @@ bool Executor::continue_straight(const Plan& plan, const Operands& operands, std
 
 Completion* Executor::resume(std::uint32_t spins) {
     ++parked_.resumptions;
+    const FloatModes::Scope modes(parked_.modes);
     try {
         if (!continue_straight(*parked_.plan, parked_.operands, spins, parked_.position))
             return nullptr;
@@ -105,7 +130,7 @@ Completion* Executor::resume(std::uint32_t spins) {
 void Executor::unpark() noexcept {
     const Parked parked = std::exchange(parked_, {});
     try {
-        start(*parked.plan, parked.operands, parked.position, *parked.completion);
+        start(*parked.plan, parked.operands, parked.position, *parked.completion, parked.modes);
     } catch (const std::exception&) {
         never_started_ = parked.completion;
     }
@@ -137,6 +162,7 @@ void Executor::wake(Run& run) {
 
 Activity Executor::advance(Run& run) {
     if (run.ended()) return Activity::asleep;
+    const FloatModes::Scope modes(run.float_modes());
     const Activity activity = run.advance();
     if (activity == Activity::worked) run.slot.stirred = true;
     if (run.wants_host() && !std::exchange(run.slot.queued_for_host, true))

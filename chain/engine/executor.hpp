@@ -8,7 +8,7 @@
 
 namespace qpchain {
 
-class Executor final : private LinkListener {
+class Executor final : private LinkListener, private MailReader {
 public:
     Executor(const EngineOptions& options, NetworkSetup setup, Host& host);
 
@@ -21,7 +21,8 @@ public:
             unpark();
         Stream& stream = *plan.stream;
         ++workspace_.call_serial;
-        if (!plan.straight || !stream.runs.empty() || !stream.early.empty() || stream.has_failed)
+        if (!plan.straight || !stream.runs.empty() || !stream.early.empty() ||
+            stream.fails_next_call)
             return false;
         straight_scratch_.reserve(plan.chain.scratch_bytes);
         const Addresses addresses(operands, straight_scratch_.data());
@@ -33,13 +34,17 @@ public:
     bool continue_straight(const Plan& plan, const Operands& operands, std::uint32_t spins,
                            Position& position);
     // If this throws, the call has not been started and the links have been given up.
-    void start(Plan& plan, const Operands& operands, Position position, Completion& completion);
+    void start(Plan& plan, const Operands& operands, Position position, Completion& completion,
+               const FloatModes& modes = FloatModes::current());
+    // As Engine::refuse.
+    void refuse(Stream& stream, Collective collective, Outcome outcome, std::string_view cause);
 
     // In place of start(), for a call that is alone and only waits for a message: it stays a
     // straight line, which is far cheaper than a run, until anything else needs the executor.
     bool try_park(Plan& plan, const Operands& operands, Position position, Completion& completion) {
         if (!position.resumable || !running_.empty()) return false;
-        parked_ = {plan.shared_from_this(), operands, position, &completion, 0};
+        parked_ = {plan.shared_from_this(), operands, position, &completion, 0,
+                   FloatModes::current()};
         return true;
     }
     bool can_resume() const {
@@ -79,6 +84,7 @@ private:
         Position position;
         Completion* completion = nullptr;
         std::uint32_t resumptions = 0;
+        FloatModes modes;
     };
 
     void unpark() noexcept;
@@ -87,6 +93,9 @@ private:
     Uptake on_message(Link& link, Role role, const Arrival& arrival, bool must_take) override;
     void on_notice(Link& link, Bytes notice) override;
     void on_failure(Link& link) override;
+    void read_letter(Letter& letter, Bytes body) override;
+    void letters_departed(PeerId /*peer*/) override {}
+    void decline(const Link& link, const Envelope& offer);
     Uptake match(Link& link, const Envelope& envelope, Bytes payload, bool must_take);
     Uptake match_compact_signal(Link& link, std::uint32_t signal, bool must_take);
     void note_stray(Stream& stream, const Link& link, const Envelope& envelope);

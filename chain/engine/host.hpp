@@ -25,7 +25,10 @@ public:
     virtual ~Members() = default;
 
     virtual std::string name() const = 0;
+    // Whether an error in a call ends the job.
+    virtual bool errors_are_fatal() const = 0;
     virtual Rank own_rank() const = 0;
+    virtual Rank size() const = 0;
     virtual PeerId peer_of(Rank rank) const = 0;
     virtual Rank rank_of(PeerId peer) const = 0;
 };
@@ -39,7 +42,14 @@ public:
                         std::size_t count) = 0;
 };
 
-enum class Outcome : std::uint8_t { success, mismatch, peer_gave_up, link_failed, out_of_memory };
+enum class Outcome : std::uint8_t {
+    success,
+    mismatch,
+    bad_arguments,
+    peer_gave_up,
+    link_failed,
+    out_of_memory
+};
 
 // Hears that a started call has ended. Called on an application thread, with no lock held.
 class Completion {

@@ -2,15 +2,19 @@
 #include "chain/engine/executor.hpp"
 
 namespace qpchain {
-namespace {
 
 // The sender of an offer that no wait will answer would otherwise hang.
-void refuse(Link& link, const Envelope& offer) {
-    queue_give_up(link, offer.stream, offer.sequence, Outcome::peer_gave_up,
-                  "it does not expect this message");
+void Executor::decline(const Link& link, const Envelope& offer) {
+    workspace_.give_up(link.peer(), offer.stream, offer.sequence, Outcome::mismatch, {});
 }
 
-}  // namespace
+void Executor::read_letter(Letter& letter, Bytes body) {
+    const auto envelope = take<Envelope>(body);
+    if (!envelope || envelope->message_kind() != MessageKind::give_up)
+        throw Error("malformed notice");
+    if (parked_.plan) unpark();
+    match(workspace_.network.link_to(letter.peer), *envelope, body, true);
+}
 
 Uptake Executor::on_message(Link& link, Role role, const Arrival& arrival, bool must_take) {
     if (role == Role::barrier) return match_compact_signal(link, arrival.immediate, must_take);
@@ -45,7 +49,7 @@ Uptake Executor::match_compact_signal(Link& link, std::uint32_t signal, bool mus
 void Executor::on_notice(Link& link, Bytes notice) {
     const auto envelope = take<Envelope>(notice);
     if (!envelope || envelope->message_kind() < MessageKind::grant ||
-        envelope->message_kind() > MessageKind::give_up) {
+        envelope->message_kind() > MessageKind::sync) {
         throw Error("malformed notice");
     }
     if (envelope->message_kind() != MessageKind::sync) {
@@ -71,6 +75,13 @@ Uptake Executor::match(Link& link, const Envelope& envelope, Bytes payload, bool
     if (stream == nullptr ||
         static_cast<std::int32_t>(envelope.sequence - stream->next_sequence) >= 0) {
         if (!must_take) return Uptake::left;
+        if (stream == nullptr && workspace_.streams.was_closed(envelope.stream)) {
+            if (kind == MessageKind::offer) {
+                decline(link, envelope);
+                workspace_.discard(link, payload);
+            }
+            return Uptake::set_aside;
+        }
         // Other notices answer an offer, so theirs is a call that has been and gone.
         if (is_data || kind == MessageKind::give_up) {
             workspace_.streams.set_aside(workspace_.streams.find_or_add(envelope.stream), link,
@@ -83,27 +94,38 @@ Uptake Executor::match(Link& link, const Envelope& envelope, Bytes payload, bool
     Run* run = position < stream->runs.size() ? stream->runs[position] : nullptr;
     if (run == nullptr || run->ended()) {
         if (is_data) note_stray(*stream, link, envelope);
-        if (kind == MessageKind::offer) refuse(link, envelope);
+        if (kind == MessageKind::give_up) stream->note_failure(envelope.sequence);
+        if (kind == MessageKind::offer) {
+            decline(link, envelope);
+            workspace_.discard(link, payload);
+        }
         return Uptake::set_aside;
     }
     const Uptake uptake = run->deliver(link, envelope, payload, must_take);
-    if (kind == MessageKind::offer && !run->uses(link)) refuse(link, envelope);
+    if (kind == MessageKind::offer && !run->uses(link)) decline(link, envelope);
     if (uptake != Uptake::left) wake(*run);
     return uptake;
 }
 
 // Two roots of one broadcast, say, both send and both finish before either can notice.
 void Executor::note_stray(Stream& stream, const Link& link, const Envelope& envelope) {
-    if (std::exchange(stream.has_failed, true) || stream.members == nullptr) return;
+    if (stream.has_failed_since(envelope.sequence) || stream.members == nullptr) return;
+    stream.note_failure(envelope.sequence);
     const std::string cause = cat(
         workspace_.describe_self(*stream.members), " finished call #",
         Stream::call_number(envelope.sequence), " without the ", envelope.length, " bytes that ",
         Workspace::describe_peer(*stream.members, link), " sent it with root ", envelope.root);
+    const auto collective =
+        static_cast<Collective>(envelope.signature.collective % collective_count);
+    workspace_.report(stream, collective, Outcome::mismatch, cause);
+    workspace_.give_up_to_all(stream, envelope.sequence, Outcome::mismatch, cause);
+    // A program that handles errors has a right to its next call.
+    if (!stream.members->errors_are_fatal()) return;
     if (stream.runs.empty()) {
-        stream.late_mismatch = cause;
+        stream.fails_next_call = true;
         return;
     }
-    stream.runs.front()->fail(Outcome::mismatch, cause);
+    stream.runs.front()->fail_in_silence(Outcome::mismatch, cause);
     wake(*stream.runs.front());
 }
 
@@ -114,7 +136,7 @@ void Executor::deliver_early(Run& run) {
         try {
             run.deliver(*message.link, message.envelope, message.payload, true);
             if (message.envelope.message_kind() == MessageKind::offer && !run.uses(*message.link)) {
-                refuse(*message.link, message.envelope);
+                decline(*message.link, message.envelope);
             }
         } catch (const Error& error) {
             message.link->fail(error.what());

@@ -6,11 +6,12 @@
 namespace qpchain {
 
 void Run::begin(std::shared_ptr<Plan> plan, const Operands& operands, Pages& scratch,
-                Position position, Completion& completion) {
+                Position position, Completion& completion, const FloatModes& modes) {
     const Chain& chain = plan->chain;
     // All that can throw comes first.
     if (states_.size() < chain.tasks.size()) states_.resize(chain.tasks.size());
     active_.reserve(chain.tasks.size());
+    writes_.assign(chain.peers.size(), {});
     if (position.task > 0 || position.begun) std::swap(scratch_, scratch);
     scratch_.reserve(chain.scratch_bytes);
 
@@ -18,11 +19,12 @@ void Run::begin(std::shared_ptr<Plan> plan, const Operands& operands, Pages& scr
     addresses_ = Addresses(operands, scratch_.data());
     reducer_ = operands.reducer;
     completion_ = &completion;
+    float_modes_ = modes;
     sequence_ = plan_->stream->next_sequence;
     serial_ = workspace_.call_serial;
     unfinished_ = chain.tasks.size();
     outcome_ = Outcome::success;
-    ended_ = peers_told_ = false;
+    ended_ = peers_told_ = found_here_ = false;
     slot = {};
 
     for (TaskId id = 0; id < chain.tasks.size(); ++id) {
@@ -53,7 +55,6 @@ void Run::resume(Position position) {
 void Run::clear() {
     for (TaskId id = 0; id < plan_->chain.tasks.size(); ++id) states_[id].reset();
     active_.clear();
-    peers_given_up_.clear();
     job_state_ = JobState::none;
     plan_.reset();
 }
@@ -198,13 +199,23 @@ std::uint64_t Run::notify(const Task& task, MessageKind kind, Bytes body, Bytes 
 }
 
 Uptake Run::deliver(Link& link, const Envelope& envelope, Bytes payload, bool must_take) {
+    const FloatModes::Scope modes(float_modes_);
+    const Uptake uptake = deliver_to_task(link, envelope, payload, must_take);
+    if (envelope.message_kind() == MessageKind::offer && outcome_ != Outcome::success)
+        workspace_.discard(link, payload);
+    return uptake;
+}
+
+Uptake Run::deliver_to_task(Link& link, const Envelope& envelope, Bytes payload, bool must_take) {
     const MessageKind kind = envelope.message_kind();
     if (kind == MessageKind::give_up) {
-        hear_give_up(link, payload);
+        hear_give_up(link, envelope.length, payload);
         return Uptake::used;
     }
     const bool failed = outcome_ != Outcome::success;
-    if (failed ? kind != MessageKind::written : !agrees(link, envelope)) return Uptake::used;
+    if (failed ? kind != MessageKind::written && kind != MessageKind::taken
+               : !agrees(link, envelope))
+        return Uptake::used;
 
     const std::size_t peer = plan_->index_of(link.peer());
     const bool for_send = kind == MessageKind::grant || kind == MessageKind::taken;

@@ -8,6 +8,7 @@
 
 #include "chain/engine/straight_line.hpp"
 #include "chain/engine/task_state.hpp"
+#include "support/float_modes.hpp"
 #include "support/pages.hpp"
 
 namespace qpchain {
@@ -35,7 +36,7 @@ public:
 
     // Takes the call over from the straight line, whose scratch it swaps for its own.
     void begin(std::shared_ptr<Plan> plan, const Operands& operands, Pages& scratch,
-               Position position, Completion& completion);
+               Position position, Completion& completion, const FloatModes& modes);
     Activity advance();
     bool ended() const { return ended_; }
     // Lets go of the plan and of registered memory. The run may then begin again.
@@ -47,6 +48,8 @@ public:
 
     // Prints the cause, once, and winds the call up. Throws nothing.
     void fail(Outcome outcome, std::string_view cause) noexcept;
+    // For a failure that has been reported already, here or by another rank.
+    void fail_in_silence(Outcome outcome, std::string_view cause) noexcept;
     // Ends at once. Only for when no queue pair is left.
     void abandon() noexcept;
     bool uses(const Link& link) const { return plan_->index_of(link.peer()) < plan_->lanes.size(); }
@@ -61,6 +64,8 @@ public:
     std::uint32_t sequence() const { return sequence_; }
     Outcome outcome() const { return outcome_; }
     HostReducer& reducer() const { return *reducer_; }
+    // Those of the thread that started the call, whichever thread computes.
+    const FloatModes& float_modes() const { return float_modes_; }
     Completion& completion() const { return *completion_; }
     std::size_t scratch_bytes() const { return scratch_.size(); }
 
@@ -87,6 +92,7 @@ private:
 
     // run.cpp
     void resume(Position position);
+    Uptake deliver_to_task(Link& link, const Envelope& envelope, Bytes payload, bool must_take);
     Activity advance_task(TaskId id);
     Activity advance_local(TaskId id);
     void release(TaskId id, Edge edge);
@@ -133,10 +139,17 @@ private:
     bool try_attach(TaskId id);
     Activity advance_attached(TaskId id);
 
+    // run_tagged.cpp
+    bool try_tagged(TaskId id, Offer& offer);
+    Activity send_chunks(TaskId id);
+    bool receive_chunks(TaskId id);
+    bool apply_chunk(TaskId id);
+    bool settle_chunks(TaskId id);
+
     // run_failure.cpp
     bool agrees(const Link& link, const Envelope& envelope);
     void fail_mismatch(const Link& link, std::string_view ours, std::string_view theirs);
-    void hear_give_up(const Link& link, Bytes cause);
+    void hear_give_up(const Link& link, std::uint32_t writes, Bytes cause);
     Activity wind_up();
     bool still_exposed(TaskId id) const;
     void end();
@@ -146,6 +159,7 @@ private:
     Addresses addresses_;
     HostReducer* reducer_ = nullptr;
     Completion* completion_ = nullptr;
+    FloatModes float_modes_;
     std::uint32_t sequence_ = 0;
     std::uint64_t serial_ = 0;
     std::vector<TaskState> states_;
@@ -160,11 +174,16 @@ private:
     Outcome outcome_ = Outcome::success;
     bool ended_ = false;
     bool peers_told_ = false;
+    bool found_here_ = false;
     std::string cause_;
-    std::vector<PeerId> peers_given_up_;
+    struct Writes {
+        std::uint32_t posted = 0;
+        std::uint32_t landed = 0;
+        // Once the peer has given up: how many it had posted.
+        std::optional<std::uint32_t> promised;
+    };
+    // By peer of the chain.
+    std::vector<Writes> writes_;
 };
-
-// "allreduce on MPI_COMM_WORLD"
-std::string describe_call(const Stream& stream, Collective collective);
 
 }  // namespace qpchain

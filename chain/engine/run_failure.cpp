@@ -2,7 +2,7 @@
 //
 // A failed call tells its peers, so that they fail too and do not hang. It ends only when no peer
 // can still write to its buffers: each granted write has landed, or its sender has given up, or
-// the link is gone.
+// the link is gone. Nor may a peer still read them, and take what it finds for the call's data.
 #include <algorithm>
 
 #include "chain/engine/run.hpp"
@@ -22,10 +22,6 @@ std::string_view operation_named(std::uint64_t number) {
 }
 
 }  // namespace
-
-std::string describe_call(const Stream& stream, Collective collective) {
-    return cat(name_of(collective, stream.form), " on ", stream.members->name());
-}
 
 bool Run::agrees(const Link& link, const Envelope& envelope) {
     const Signature ours = plan_->signature;
@@ -62,30 +58,40 @@ void Run::fail_mismatch(const Link& link, std::string_view ours, std::string_vie
          cat(first.first, ' ', first.second, ", ", second.first, ' ', second.second));
 }
 
-void Run::hear_give_up(const Link& link, Bytes cause) {
-    peers_given_up_.push_back(link.peer());
+void Run::hear_give_up(const Link& link, std::uint32_t writes, Bytes cause) {
+    if (const std::size_t peer = plan_->index_of(link.peer());
+        peer < writes_.size() && !writes_[peer].promised) {
+        writes_[peer].promised = writes;
+    }
     const auto outcome = take<Outcome>(cause);
-    // A mismatch is the same error at both ends, and reads the same.
-    if (outcome == Outcome::mismatch) return fail(Outcome::mismatch, text_of(cause));
-    fail(Outcome::peer_gave_up, cat(Workspace::describe_peer(*plan_->stream->members, link),
-                                    " gave up: ", text_of(cause)));
+    // The rank that found a mismatch has printed it.
+    if (outcome == Outcome::mismatch || outcome == Outcome::bad_arguments)
+        return fail_in_silence(Outcome::mismatch, text_of(cause));
+    if (outcome_ != Outcome::success) return;
+    workspace_.report(
+        *plan_->stream, plan_->traits.collective, Outcome::peer_gave_up,
+        cat(Workspace::describe_peer(*plan_->stream->members, link), " gave up: ", text_of(cause)));
+    fail_in_silence(Outcome::peer_gave_up, text_of(cause));
+}
+
+void Run::fail_in_silence(Outcome outcome, std::string_view cause) noexcept {
+    if (outcome_ != Outcome::success || ended_) return;
+    outcome_ = outcome;
+    plan_->stream->note_failure(sequence_);
+    if (job_state_ == JobState::wanted) job_state_ = JobState::none;
+    try {
+        cause_ = cause;
+    } catch (const std::bad_alloc&) {
+        cause_.clear();
+    }
 }
 
 void Run::fail(Outcome outcome, std::string_view cause) noexcept {
     if (outcome_ != Outcome::success || ended_) return;
-    outcome_ = outcome;
-    plan_->stream->has_failed = true;
-    if (job_state_ == JobState::wanted) job_state_ = JobState::none;
+    fail_in_silence(outcome, cause);
+    found_here_ = true;
     try {
-        cause_ = cause;
-        // One broken link can fail thousands of outstanding calls.
-        if (outcome != Outcome::mismatch && workspace_.last_printed_cause == cause) return;
-        workspace_.last_printed_cause = cause;
-        // A bad parameter gets one message for the whole job, from the host.
-        if (!workspace_.network.misconfiguration().empty()) return;
-        workspace_.host.print(cat(outcome == Outcome::mismatch ? "mismatch" : "error", " in ",
-                                  describe_call(*plan_->stream, plan_->traits.collective), ": ",
-                                  cause));
+        workspace_.report(*plan_->stream, plan_->traits.collective, outcome, cause);
     } catch (const std::bad_alloc&) {
         workspace_.host.print("error in a collective: out of memory");
     }
@@ -94,19 +100,26 @@ void Run::fail(Outcome outcome, std::string_view cause) noexcept {
 bool Run::still_exposed(TaskId id) const {
     const Task& task = task_of(id);
     const Rendezvous* rendezvous = states_[id].rendezvous.get();
-    if (task.kind != TaskKind::wait || rendezvous == nullptr) return false;
-    const Link& link = link_of(task);
-    return (rendezvous->awaits_writer || rendezvous->landed < rendezvous->flights.size()) &&
-           !link.failed() &&
-           std::find(peers_given_up_.begin(), peers_given_up_.end(), link.peer()) ==
-               peers_given_up_.end();
+    if (rendezvous == nullptr || (task.kind != TaskKind::wait && task.kind != TaskKind::send))
+        return false;
+    if (link_of(task).failed()) return false;
+    const Writes& writes = writes_[task.peer];
+    if (task.kind == TaskKind::send) {
+        const Phase phase = states_[id].phase;
+        return (phase == Phase::offered || phase == Phase::attached) &&
+               (rendezvous->offer.flags & Offer::readable) != 0 && !writes.promised;
+    }
+    // The notice travels apart from the writes, and may overtake them.
+    if (rendezvous->landed < rendezvous->flights.size())
+        return !writes.promised || writes.landed < *writes.promised;
+    return rendezvous->awaits_writer && !writes.promised;
 }
 
 Activity Run::wind_up() {
     if (job_state_ == JobState::running) return Activity::asleep;
     const auto task_count = static_cast<TaskId>(plan_->chain.tasks.size());
     if (!peers_told_) {
-        // Giving up promises that nothing more of this call will land at the peer.
+        // The device must be done with the source.
         for (TaskId id = 0; id < task_count; ++id) {
             const Task& task = task_of(id);
             TaskState& state = states_[id];
@@ -117,16 +130,19 @@ Activity Run::wind_up() {
             if (state.retirement.update(writes, state.moved) < state.moved)
                 return Activity::polling;
         }
-        for (const Lane* lane : plan_->lanes) {
-            if (!lane->link->failed() && !lane->link->carries_control()) return Activity::polling;
-        }
         peers_told_ = true;
-        // A bad parameter stops the job, and a peer's error would be a second message about it.
-        if (workspace_.network.misconfiguration().empty()) {
-            for (const Lane* lane : plan_->lanes)
-                queue_give_up(*lane->link, plan_->stream->key, sequence_, outcome_, cause_);
+        for (std::size_t peer = 0; peer < writes_.size(); ++peer) {
+            const Link& link = *plan_->lanes[peer]->link;
+            if (link.failed()) continue;
+            workspace_.give_up(link.peer(), plan_->stream->key, sequence_, outcome_, cause_,
+                               writes_[peer].posted);
         }
+        if (found_here_ && outcome_ == Outcome::mismatch)
+            workspace_.give_up_to_all(*plan_->stream, sequence_, outcome_, cause_);
     }
+    bool settled = true;
+    for (TaskId id = 0; id < task_count; ++id) settled = settle_chunks(id) && settled;
+    if (!settled) return Activity::polling;
     for (TaskId id = 0; id < task_count; ++id) {
         if (still_exposed(id)) return Activity::asleep;
     }
@@ -136,7 +152,10 @@ Activity Run::wind_up() {
 
 void Run::abandon() noexcept {
     fail(Outcome::out_of_memory, "out of memory");
-    if (!ended_ && job_state_ != JobState::running) end();
+    if (ended_ || job_state_ == JobState::running) return;
+    // With the links gone, this allocates nothing. The host may still hold receives, though.
+    peers_told_ = true;
+    wind_up();
 }
 
 void Run::end() {

@@ -61,6 +61,7 @@ Activity Run::advance_send(TaskId id) {
         case Phase::streamed: return post_fragments(id);
         case Phase::written: return post_writes(id);
         case Phase::attached: return serve_attach_grant(id);
+        case Phase::tagged: return send_chunks(id);
         case Phase::offered:
         case Phase::closing:
         case Phase::finished: break;
@@ -89,8 +90,8 @@ Activity Run::open_send(TaskId id) {
     Rendezvous& rendezvous = rendezvous_of(id);
     Offer& offer = rendezvous.offer;
     offer = {.bytes = task.bytes, .other_work = plan_->work_bytes - task.bytes};
-    if (is_long) {
-        if (!link.connect(Role::large_buffer)) return Activity::polling;
+    if (is_long && !link.connect(Role::large_buffer)) return Activity::polling;
+    if (is_long && !try_tagged(id, offer)) {
         const Channel& bulk = link.channel(Role::large_buffer);
         offer.flags = Offer::bulk;
         if (bulk.landing && !rendezvous.region)
@@ -101,11 +102,12 @@ Activity Run::open_send(TaskId id) {
             offer.address = reinterpret_cast<std::uintptr_t>(addresses_.at(task.source));
         }
         if (bulk.queue_pair().max_send_bytes() > sizeof(Envelope)) state.role = Role::large_buffer;
-    } else {
+    } else if (!is_long) {
         stall(id);
     }
     if (!post(task, regular, MessageKind::offer, 0, bytes_of(offer))) return stall(id);
-    state.phase = Phase::offered;
+    state.phase = rendezvous.tag ? Phase::tagged : Phase::offered;
+    if (rendezvous.tag) send_chunks(id);
     return Activity::worked;
 }
 
@@ -201,6 +203,7 @@ Activity Run::post_writes(TaskId id) {
             break;
         }
         state.moved += next.grant.bytes;
+        ++writes_[task.peer].posted;
         activity = Activity::worked;
     }
 

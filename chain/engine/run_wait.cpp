@@ -28,7 +28,7 @@ Uptake Run::deliver_to_wait(TaskId id, const Envelope& envelope, Bytes payload, 
     if (offer ? offer->bytes != task.bytes
               : envelope.length != static_cast<std::uint32_t>(task.bytes)) {
         fail_mismatch(link_of(task), cat("has ", task.bytes, " bytes"),
-                      cat("has ", offer ? offer->bytes : envelope.length));
+                      cat("has ", offer ? offer->bytes : envelope.length, " bytes"));
         return Uptake::used;
     }
     // A compact signal has no room for sync.
@@ -40,8 +40,12 @@ Uptake Run::deliver_to_wait(TaskId id, const Envelope& envelope, Bytes payload, 
     if (state.phase != Phase::fresh || (task.bytes == 0) != (kind == MessageKind::signal)) {
         throw Error("a message has come twice, or as the wrong kind");
     }
-    if (offer) rendezvous_of(id).offer = *offer;
-    state.phase = offer ? Phase::offered : Phase::eager;
+    state.phase = Phase::eager;
+    if (!offer) return Uptake::used;
+    const bool tagged = (offer->flags & Offer::tagged) != 0;
+    if (tagged && offer->chunk_bytes == 0) throw Error("malformed offer");
+    rendezvous_of(id).offer = *offer;
+    state.phase = tagged ? Phase::tagged : Phase::offered;
     return Uptake::used;
 }
 
@@ -135,6 +139,12 @@ Activity Run::advance_wait(TaskId id) {
         case Phase::streamed:
             worked = apply_inbox(id);
             worked = grant_stream(id) || worked;
+            break;
+        case Phase::tagged:
+            worked = apply_chunk(id);
+            worked = apply_inbox(id) || worked;
+            worked = receive_chunks(id) || worked;
+            if (!worked && !state.rendezvous->chunks.empty()) return Activity::polling;
             break;
         case Phase::written:
             worked = apply_flights(id);

@@ -75,6 +75,7 @@ void Run::note_write(const Link& link, TaskId id, std::uint32_t token) {
     if (&link != &link_of(task_of(id)) || rendezvous.flights[rendezvous.landed].token != token) {
         throw Error("a write has completed out of order");
     }
+    ++writes_[task_of(id).peer].landed;
     states_[id].moved += rendezvous.flights[rendezvous.landed++].bytes;
 }
 

@@ -15,8 +15,9 @@ void StreamTable::close(Stream& stream) {
     if (stream.alias != Sync::no_alias) {
         by_alias_[stream.alias] = nullptr;
         // A failed call's signals may still be on their way, and must not reach another stream.
-        if (!stream.has_failed) free_aliases_.push_back(stream.alias);
+        if (!stream.last_failed) free_aliases_.push_back(stream.alias);
     }
+    closed_[closings_++ % closed_.size()] = stream.key;
     stream.early.clear();
     stream.members = nullptr;
     by_key_.erase(stream.key);
@@ -67,14 +68,6 @@ std::uint64_t queue_notice(Link& link, Role role, Envelope envelope, MessageKind
                            Bytes tail) {
     envelope.kind = static_cast<std::uint32_t>(kind);
     return link.queue_control(role, ControlKind::notice, {bytes_of(envelope), body, tail});
-}
-
-void queue_give_up(Link& link, std::uint64_t stream, std::uint32_t sequence, Outcome outcome,
-                   std::string_view cause) {
-    if (!link.carries_control()) return;
-    constexpr std::size_t longest_cause = max_control_body - sizeof(Envelope) - sizeof outcome;
-    queue_notice(link, Role::sync, {.stream = stream, .sequence = sequence}, MessageKind::give_up,
-                 bytes_of(outcome), bytes_of_text(cause.substr(0, longest_cause)));
 }
 
 }  // namespace qpchain

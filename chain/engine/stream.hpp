@@ -1,6 +1,7 @@
 // A stream is a sequence of calls that all ranks of a communicator start in the same order.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <memory_resource>
@@ -64,6 +65,13 @@ struct Stream {
         return sequence - first_sequence + 1;
     }
 
+    bool has_failed_since(std::uint32_t sequence) const {
+        return last_failed && static_cast<std::int32_t>(*last_failed - sequence) >= 0;
+    }
+    void note_failure(std::uint32_t sequence) {
+        if (!has_failed_since(sequence)) last_failed = sequence;
+    }
+
     std::uint64_t key;
     std::uint32_t next_sequence = first_sequence;
     std::uint32_t alias = Sync::no_alias;
@@ -74,10 +82,10 @@ struct Stream {
     // Null while the stream is known only from a peer's messages.
     const Members* members = nullptr;
     Form form = Form::blocking;
-    // After a failure, leftovers of the failed call are expected and dropped.
-    bool has_failed = false;
-    // A disagreement that showed only after its call had ended here. It fails the next call.
-    std::string late_mismatch;
+    // Messages for calls up to the last that failed are leftovers, and are dropped in silence.
+    std::optional<std::uint32_t> last_failed;
+    // A disagreement showed only after its call had ended here, and must end the job.
+    bool fails_next_call = false;
 };
 
 class StreamTable {
@@ -88,6 +96,11 @@ public:
     Stream* find(std::uint64_t key) const;
     Stream* find_by_alias(std::uint32_t alias) const {
         return alias < by_alias_.size() ? by_alias_[alias] : nullptr;
+    }
+    // Only a call on which ranks disagree can leave messages for a closed stream. They come soon,
+    // so it is enough to remember the latest.
+    bool was_closed(std::uint64_t key) const {
+        return std::find(closed_.begin(), closed_.end(), key) != closed_.end();
     }
     // A peer may use a communicator before this process has finished making it.
     Stream& find_or_add(std::uint64_t key);
@@ -101,7 +114,7 @@ public:
     }
     void note_signal(Stream& stream, Lane& lane) {
         if (lane.ours_told.alias == Sync::no_alias ||
-            stream.oldest() - lane.ours_told.oldest >= CompactSignal::window / 2) {
+            stream.oldest() - lane.ours_told.oldest >= CompactSignal::reach / 2) {
             offer_alias(stream, lane);
         }
     }
@@ -114,14 +127,12 @@ private:
     std::unordered_map<std::uint64_t, std::shared_ptr<Stream>> by_key_;
     std::vector<Stream*> by_alias_;
     std::vector<std::uint32_t> free_aliases_;
+    std::array<std::uint64_t, 1024> closed_{};
+    std::size_t closings_ = 0;
 };
 
 // Queues an envelope and its body on a control role. Returns the number for Link::has_left.
 std::uint64_t queue_notice(Link& link, Role role, Envelope envelope, MessageKind kind,
                            Bytes body = {}, Bytes tail = {});
-
-// Tells the peer that a call has failed here. Does nothing if the link is down.
-void queue_give_up(Link& link, std::uint64_t stream, std::uint32_t sequence, Outcome outcome,
-                   std::string_view cause);
 
 }  // namespace qpchain

@@ -57,6 +57,10 @@ struct Rendezvous {
         grants.clear();
         flights.clear();
         spare_landing = LandingBuffer();
+        chunks.clear();
+        chunks_posted = 0;
+        tag.reset();
+        offer = {};
         landed = 0;
         last_notice = 0;
         own_share = 0;
@@ -65,7 +69,11 @@ struct Rendezvous {
 
     Offer offer;
     Region region;
+    // Of a tagged message: those in flight, and how many have been handed to the host.
+    Fifo<std::shared_ptr<TaggedTransfer>> chunks;
+    std::uint64_t chunks_posted = 0;
     // The sender's:
+    std::shared_ptr<const std::uint32_t> tag;
     Fifo<KeyedGrant> grants;
     // The receiver's:
     Fifo<Flight> flights;
@@ -86,6 +94,7 @@ enum class Phase : std::uint8_t {
     streamed,
     written,
     attached,
+    tagged,
     closing,  // an attached copy is complete; the notice that says so has yet to leave
     finished,
 };

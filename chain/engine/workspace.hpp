@@ -1,6 +1,8 @@
 // What all the runs of a process share.
 #pragma once
 
+#include <set>
+
 #include "chain/engine/options.hpp"
 #include "chain/engine/stream.hpp"
 
@@ -61,6 +63,19 @@ struct Workspace {
         return describe_rank(members.own_rank(), network.self(), network.own_location());
     }
 
+    // Prints why a call has failed, unless this process has printed that line before.
+    void report(const Stream& stream, Collective collective, Outcome outcome,
+                std::string_view cause);
+    // Tells a peer that a call has failed here, after `writes` zero-copy writes to it. Only the
+    // first such number counts. Without one, every write that the peer has granted will come.
+    void give_up(PeerId peer, std::uint64_t stream, std::uint32_t sequence, Outcome outcome,
+                 std::string_view cause, std::uint32_t writes = UINT32_MAX);
+    // Ranks that disagree on a call may run different algorithms, so any of them may wait for this.
+    void give_up_to_all(const Stream& stream, std::uint32_t sequence, Outcome outcome,
+                        std::string_view cause);
+    // Takes what follows an offer that no wait will use.
+    void discard(const Link& link, Bytes offer, std::uint64_t chunks_taken = 0);
+
     EngineOptions options;
     Host& host;
     Network network;
@@ -69,7 +84,7 @@ struct Workspace {
     EngineCounters counters;
     // Differs for every call, so that its shared sends are told from all others.
     std::uint64_t call_serial = 0;
-    std::string last_printed_cause;
+    std::set<std::string> reported;
 };
 
 inline std::uint64_t share_token(std::uint64_t call_serial, const Task& task,

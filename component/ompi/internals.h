@@ -15,6 +15,10 @@ struct qpchain_module {
     mca_coll_base_module_t super;
     struct qpchain_communicator* communicator;
     bool is_world;
+    /* Duplicates of this communicator: all that were begun, and those that may still be pending.
+     * Any thread's progress may end one. */
+    uint64_t duplicates;
+    unsigned pending_duplicates;
     /* Set only on a communicator whose calls are counted and passed down. */
     const char* fallback_reason;
     mca_coll_base_comm_coll_t* below;
@@ -25,6 +29,14 @@ OBJ_CLASS_DECLARATION(qpchain_module);
 /* module.c */
 mca_coll_base_module_t* qpchain_module_for(ompi_communicator_t* comm);
 bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise);
+
+/* idup.c. The first two return false if they fail. */
+bool qpchain_idup_open(void);
+bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm);
+void qpchain_idup_close(void);
+/* The label of an allreduce that MPI_Comm_idup makes for itself. 0 for any other call. */
+uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
+                            const struct qpchain_arguments* arguments);
 
 /* entry_points.c */
 void qpchain_install_chains(mca_coll_base_module_t* module);

@@ -8,6 +8,8 @@
 static void construct_module(qpchain_module* module) {
     module->communicator = NULL;
     module->is_world = false;
+    module->duplicates = 0;
+    module->pending_duplicates = 0;
     module->fallback_reason = NULL;
     module->below = NULL;
 }
@@ -30,9 +32,15 @@ bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise) {
 
 static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm);
 
+#define REPRODUCIBLE_KEY "qpchain_reproducible"
+/* The default that we subscribe with. Open MPI 4.1 cannot take a null one. */
+#define NOT_SET "(not set)"
+
 static qpchain_info_text* hear_reproducible(opal_infosubscriber_t* subscriber,
                                             qpchain_info_text* key, qpchain_info_text* value) {
     (void)key;
+    /* Null keeps the key out of MPI_Comm_get_info. */
+    if (strcmp(value, NOT_SET) == 0) return NULL;
     const bool reproducible = opal_str_to_bool(value);
     mca_coll_base_avail_coll_t* enabled = NULL;
     OPAL_LIST_FOREACH(enabled, ((ompi_communicator_t*)subscriber)->c_coll->module_list,
@@ -45,6 +53,20 @@ static qpchain_info_text* hear_reproducible(opal_infosubscriber_t* subscriber,
     return reproducible ? "true" : "false";
 }
 
+static void subscribe_to_info(qpchain_module* module, ompi_communicator_t* comm) {
+    opal_info_t** info = &comm->super.s_info;
+    qpchain_set_reproducible(module->communicator,
+                             qpchain_info_says(*info, REPRODUCIBLE_KEY, false));
+    opal_infosubscribe_subscribe(&comm->super, REPRODUCIBLE_KEY, NOT_SET, hear_reproducible);
+#ifdef OPAL_INFO_SAVE_PREFIX
+    /* Open MPI 4.1 keeps the default under this name, and shows it as if the user had set it. */
+    if (qpchain_info_says(*info, REPRODUCIBLE_KEY, true) !=
+        qpchain_info_says(*info, REPRODUCIBLE_KEY, false)) {
+        opal_info_delete(*info, OPAL_INFO_SAVE_PREFIX REPRODUCIBLE_KEY);
+    }
+#endif
+}
+
 /* This may run inside a progress callback, so it sends nothing and waits for nothing. */
 static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
     qpchain_module* module = (qpchain_module*)base;
@@ -54,14 +76,12 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
                                                   .rank = ompi_comm_rank(comm),
                                                   .size = ompi_comm_size(comm)};
     module->communicator = qpchain_communicator_create(&membership);
-    if (module->communicator == NULL) {
+    if (module->communicator == NULL || !qpchain_idup_watch(module, comm)) {
         /* Declining on this rank alone would hang the others. */
         fputs("qpchain: out of memory for a new communicator\n", stderr);
         qpchain_ompi_abort();
     }
-    qpchain_set_reproducible(module->communicator,
-                             qpchain_info_says(comm->super.s_info, "qpchain_reproducible", false));
-    opal_infosubscribe_subscribe(&comm->super, "qpchain_reproducible", "false", hear_reproducible);
+    subscribe_to_info(module, comm);
     if (comm->c_coll->coll_reduce_local == NULL)
         base->coll_reduce_local = mca_coll_base_reduce_local;
     module->is_world = comm == &ompi_mpi_comm_world.comm;

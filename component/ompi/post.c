@@ -35,7 +35,7 @@ static bool open_post(void) {
     }
     OMPI_COMM_SET_PML_ADDED(post);
     qpchain_series_at_last_session(close_post_after_sessions);
-    return opal_progress_register(qpchain_progress) == OPAL_SUCCESS;
+    return qpchain_idup_open() && opal_progress_register(qpchain_progress) == OPAL_SUCCESS;
 }
 
 bool qpchain_open_post(void) {
@@ -51,6 +51,7 @@ void qpchain_close_post(void) {
     if (!QPCHAIN_FINALIZE_WAITS) qpchain_job_take_leave();
     opal_progress_unregister(qpchain_progress);
     qpchain_job_shut_down();
+    qpchain_idup_close();
     post = NULL;
 }
 
@@ -68,6 +69,22 @@ ompi_request_t* qpchain_ompi_post_receive(void* bytes, size_t capacity) {
     return result == OMPI_SUCCESS ? request : NULL;
 }
 
+ompi_request_t* qpchain_ompi_post_tagged(bool sends, uint32_t process, uint32_t tag, void* bytes,
+                                         size_t length) {
+    ompi_request_t* request = NULL;
+    const int peer = (int)process;
+    const int own_tag = letter_tag - 1 - (int)tag;
+    const int result =
+        sends ? MCA_PML_CALL(isend(bytes, length, MPI_BYTE, peer, own_tag,
+                                   MCA_PML_BASE_SEND_SYNCHRONOUS, post, &request))
+              : MCA_PML_CALL(irecv(bytes, length, MPI_BYTE, peer, own_tag, post, &request));
+    return result == OMPI_SUCCESS ? request : NULL;
+}
+
+void qpchain_ompi_cancel(ompi_request_t* request) {
+    if (!REQUEST_COMPLETE(request)) ompi_request_cancel(request);
+}
+
 bool qpchain_ompi_test(ompi_request_t* request, struct qpchain_letter_status* status) {
     if (!REQUEST_COMPLETE(request)) return false;
     /* Another thread's progress may have filled the buffer and the status. */
@@ -81,6 +98,6 @@ bool qpchain_ompi_test(ompi_request_t* request, struct qpchain_letter_status* st
 }
 
 void qpchain_ompi_withdraw(ompi_request_t* request) {
-    if (!REQUEST_COMPLETE(request)) ompi_request_cancel(request);
+    qpchain_ompi_cancel(request);
     ompi_request_free(&request);
 }

@@ -120,7 +120,8 @@ int qpchain_request_start(qpchain_module* module, ompi_communicator_t* comm,
     qpchain_request* request = take_request(comm, false);
     if (request == NULL) return MPI_ERR_NO_MEM;
     request->super.super.req_state = OMPI_REQUEST_ACTIVE;
-    return hand_over(request, qpchain_start(request->call, module->communicator, arguments),
+    const uint64_t label = qpchain_idup_label(module, comm, arguments);
+    return hand_over(request, qpchain_start(request->call, module->communicator, arguments, label),
                      handle);
 }
 
@@ -144,5 +145,8 @@ void qpchain_ompi_complete(ompi_request_t* request, int error) {
         request->req_mpi_object.comm = ((qpchain_request*)request)->comm;
     }
     request->req_status.MPI_ERROR = error;
+    /* Release: a thread that sees the request complete must see its data and status. Open MPI 4.1
+     * has no fence here. */
+    __atomic_thread_fence(__ATOMIC_RELEASE);
     ompi_request_complete(request, true);
 }

@@ -30,6 +30,10 @@ bool qpchain_within_job(ompi_communicator_t* comm) {
     return true;
 }
 
+bool qpchain_ompi_errors_are_fatal(ompi_communicator_t* comm) {
+    return comm->error_handler == MPI_ERRORS_ARE_FATAL;
+}
+
 uint32_t qpchain_ompi_process_of(ompi_communicator_t* comm, int rank) {
     return ompi_group_get_proc_name(comm->c_local_group, rank).vpid;
 }

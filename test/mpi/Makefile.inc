@@ -6,6 +6,7 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_collectives.cpp \
     test/mpi/cases_datatypes.cpp \
     test/mpi/cases_diagnosis.cpp \
+    test/mpi/cases_habits.cpp \
     test/mpi/cases_isolation.cpp \
     test/mpi/cases_memory.cpp \
     test/mpi/cases_operations.cpp \
@@ -20,6 +21,11 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/trial.cpp test/mpi/trial.hpp
 test_mpi_mpi_cases_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 test_mpi_mpi_cases_LDADD = libsupport.la $(MPI_LIBS)
+EXTRA_test_mpi_mpi_cases_DEPENDENCIES = test/mpi/exit_handler
+
+check_PROGRAMS += test/mpi/exit_handler
+test_mpi_exit_handler_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+test_mpi_exit_handler_LDADD = $(MPI_LIBS)
 
 EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/program_jobs.py test/mpi/verbs_jobs.py \

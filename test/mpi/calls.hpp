@@ -57,6 +57,12 @@ public:
     template <class... Arguments>
     int run(Form form, Arguments... arguments) const {
         count_call(collective_, form);
+        return attempt(form, arguments...);
+    }
+
+    // The same, for a call that qpchain may refuse, and then leaves out of its report.
+    template <class... Arguments>
+    int attempt(Form form, Arguments... arguments) const {
         MPI_Request request = MPI_REQUEST_NULL;
         int error = issue(form, &request, arguments...);
         if (form == Form::blocking || error != MPI_SUCCESS) return error;

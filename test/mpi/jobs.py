@@ -124,6 +124,25 @@ def semantics():
                   qpchain={"progress": "thread"})
 
 
+HABITS = "overlapping_buffers interleaved_buffers ignored_arguments idup_beside_own_calls info_keys"
+ERRORS = "calls_after_errors contradictory_root"
+ERROR_LINES = (
+    prints(r"^qpchain: mismatch in \w+ on erring: ", least=63, most=999),
+    # Once for each form and size, though only the root can tell.
+    prints(with_processes(r"^qpchain: error in \w+ on contradictory: rank 0 has \d+ bytes in its own "),
+           least=12, most=12))
+
+
+def habits(launcher):
+    for transport in "shm", "pml", "ucx":
+        yield on(transport, "habits", 3, HABITS)
+        yield on(transport, "errors", 5, ERRORS, proofs=ERROR_LINES, seconds=30)
+        yield Job(f"{transport}/exit-handler", 3 if transport == "shm" else (2, 1), "", over=transport,
+                  qpchain={"transports": transport}, proofs=(ran("allreduce"),),
+                  program=(f"{launcher.build}/test/mpi/exit_handler",))
+    yield on("shm", "rounding", 2, "rounding_modes", {"progress": "thread"})
+
+
 def topologies(algorithms):
     cases = "sample barrier_holds non_commutative mixture=200"
     for name, ranks, network, round_robin, chosen in (
@@ -284,8 +303,8 @@ def long_jobs(_launcher):
 
 def without_verbs(launcher):
     algorithms = launcher.algorithms()
-    return [*every_algorithm(algorithms), *every_transport(), *semantics(), *topologies(algorithms),
-            *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults(),
+    return [*every_algorithm(algorithms), *every_transport(), *semantics(), *habits(launcher),
+            *topologies(algorithms), *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults(),
             *soak()]
 
 

@@ -59,6 +59,42 @@ TEST_CASE(a_mismatch_reaches_ranks_that_agree_with_each_other) {
     });
 }
 
+// With another size, a rank may run another algorithm, and wait for ranks that never send to it.
+TEST_CASE(every_call_ends_after_a_mismatch_and_the_next_is_right) {
+    for_seeds(120, [](std::uint64_t seed) {
+        Dice dice(seed);
+        const auto size = static_cast<Rank>(2 + dice.below(5));
+        Cluster cluster(random_cluster(static_cast<PeerId>(size),
+                                       {dice.one_of({Medium::wires, Medium::shm, Medium::pml})},
+                                       seed));
+        Schedule schedule(cluster);
+        Series& series = schedule.add_series(dice.one_of({Form::blocking, Form::nonblocking}));
+        const std::uint64_t bytes = dice.one_of({64U, 5000U, 200'000U});
+        Exercise& wrong = schedule.add(series, allreduces(bytes, size));
+        Part& odd = wrong[static_cast<Rank>(dice.below(static_cast<std::uint32_t>(size)))];
+        odd.call.bytes = odd.traits.agreed_bytes = dice.one_of({std::uint64_t{8}, bytes / 2});
+        const auto algorithms = algorithms_of(Collective::allreduce);
+        odd.algorithm = &algorithms[dice.below(algorithms.size())];
+        if (!can_serve(*odd.algorithm, odd.call)) return;
+        schedule.add(series, allreduces(bytes, size), nullptr, 3);
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::mismatch), size);
+        EXPECT_EQUAL(schedule.count(Outcome::success), size);
+    });
+}
+
+TEST_CASE(a_mismatch_that_repeats_is_printed_once) {
+    Cluster cluster({});
+    Schedule schedule(cluster);
+    Exercise& exercise =
+        schedule.add(schedule.add_series(Form::nonblocking), allreduces(8, 2), nullptr, 100);
+    exercise[1].traits.operation = Operation::max;
+    run_to_the_end(schedule);
+    const std::string printed = cluster[0].printed() + cluster[1].printed();
+    const auto lines = std::count(printed.begin(), printed.end(), '\n');
+    EXPECT(lines == 1 || lines == 2);
+}
+
 TEST_CASE(a_stall_is_reported_once_and_the_call_still_ends) {
     Cluster cluster({.engine = {.stall_seconds = 1}});
     Schedule schedule(cluster);

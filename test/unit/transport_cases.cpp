@@ -47,7 +47,8 @@ TEST_CASE(pml_keeps_the_contract) {
             std::vector<Letter> outgoing;
             std::vector<Letter> arrived;
             std::vector<Letter> departed;
-            mailboxes[self].take_outgoing(outgoing);
+            std::vector<std::shared_ptr<TaggedTransfer>> transfers;
+            mailboxes[self].take_outgoing(outgoing, transfers);
             for (Letter& letter : outgoing) office->send(self, std::move(letter));
             office->collect(self, arrived, departed);
             for (Letter& letter : departed) mailboxes[self].note_departure(std::move(letter));

@@ -51,6 +51,49 @@ void Mailbox::recycle(Blob bytes) {
     spare_.push_back(std::move(bytes));
 }
 
+Mailbox::Tag Mailbox::take_tag() {
+    // Tags come free in about the order of their use, so the next one tells whether to add more.
+    if (next_tag_ >= tags_.size()) next_tag_ = 0;
+    if (!tags_.empty() && tags_[next_tag_].use_count() == 1) return tags_[next_tag_++];
+    ++next_tag_;
+    if (tags_.size() == TaggedTransfer::tags) return nullptr;
+    return tags_.emplace_back(std::make_shared<const std::uint32_t>(tags_.size()));
+}
+
+std::shared_ptr<Pages> Mailbox::bounce_buffer(std::size_t bytes) {
+    for (std::shared_ptr<Pages>& buffer : bounce_buffers_) {
+        if (!buffer) buffer = std::make_shared<Pages>();
+        if (buffer.use_count() > 1) continue;
+        buffer->reserve(bytes);
+        return buffer;
+    }
+    return std::make_shared<Pages>(bytes);
+}
+
+std::shared_ptr<TaggedTransfer> Mailbox::send_tagged(PeerId peer, const Tag& tag, Bytes source) {
+    auto transfer =
+        receive_tagged(peer, *tag, const_cast<std::byte*>(source.data()), source.size(), tag);
+    transfer->sends = true;
+    return transfer;
+}
+
+std::shared_ptr<TaggedTransfer> Mailbox::receive_tagged(PeerId peer, std::uint32_t tag,
+                                                        std::byte* target, std::size_t bytes,
+                                                        std::shared_ptr<const void> memory) {
+    if (tag >= TaggedTransfer::tags) throw Error("malformed offer");
+    auto transfer = std::make_shared<TaggedTransfer>();
+    transfer->peer = peer;
+    transfer->tag = tag;
+    transfer->address = target;
+    transfer->bytes = bytes;
+    transfer->memory = std::move(memory);
+    return transfers_.emplace_back(std::move(transfer));
+}
+
+bool Mailbox::begins_acquaintance(const Letter& letter) {
+    return prefix_of(letter).topic != Topic::give_up;
+}
+
 void Mailbox::note_departure(Letter letter) {
     Correspondent& to = correspondents_.at(letter.peer);
     to.gone[prefix_of(letter).ticket - to.departed - 1] = 1;

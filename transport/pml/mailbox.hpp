@@ -10,11 +10,12 @@
 #include <unordered_map>
 
 #include "support/fifo.hpp"
+#include "support/pages.hpp"
 #include "transport/pml/courier.hpp"
 
 namespace qpchain {
 
-enum class Topic : std::uint32_t { handshake, queue_pair };
+enum class Topic : std::uint32_t { handshake, give_up, queue_pair };
 
 class MailReader {
 public:
@@ -42,9 +43,26 @@ public:
     // Keeps a finished letter's memory for the next one.
     void recycle(Blob bytes);
 
-    bool has_outgoing() const { return !outgoing_.empty(); }
-    // `letters` must be empty.
-    void take_outgoing(std::vector<Letter>& letters) { letters.swap(outgoing_); }
+    // A tag is free again when nothing refers to it. Null if all are in use.
+    using Tag = std::shared_ptr<const std::uint32_t>;
+    Tag take_tag();
+    std::shared_ptr<Pages> bounce_buffer(std::size_t bytes);
+    std::shared_ptr<TaggedTransfer> send_tagged(PeerId peer, const Tag& tag, Bytes source);
+    // `memory` holds `target`, if that is not the caller's.
+    std::shared_ptr<TaggedTransfer> receive_tagged(PeerId peer, std::uint32_t tag,
+                                                   std::byte* target, std::size_t bytes,
+                                                   std::shared_ptr<const void> memory);
+
+    // False for a letter that its receiver may never read, and need not answer.
+    static bool begins_acquaintance(const Letter& letter);
+
+    bool has_outgoing() const { return !outgoing_.empty() || !transfers_.empty(); }
+    // Both lists must be empty.
+    void take_outgoing(std::vector<Letter>& letters,
+                       std::vector<std::shared_ptr<TaggedTransfer>>& transfers) {
+        letters.swap(outgoing_);
+        transfers.swap(transfers_);
+    }
     void note_departure(Letter letter);
     // Throws Error if the letter is malformed.
     void deliver(Letter letter);
@@ -60,10 +78,15 @@ private:
 
     void hand_to_reader(Letter& letter);
 
-    std::array<MailReader*, 2> readers_{};
+    std::array<MailReader*, 3> readers_{};
     std::unordered_map<PeerId, Correspondent> correspondents_;
     std::vector<Letter> outgoing_;
     std::vector<Blob> spare_;
+    std::vector<std::shared_ptr<TaggedTransfer>> transfers_;
+    // In both lists, an entry is free while this is its only reference.
+    std::vector<Tag> tags_;
+    std::size_t next_tag_ = 0;
+    std::array<std::shared_ptr<Pages>, 8> bounce_buffers_;
 };
 
 }  // namespace qpchain

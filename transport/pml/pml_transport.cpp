@@ -44,8 +44,11 @@ public:
           peer_(peer),
           number_(static_cast<std::uint32_t>(pairs.by_number.size())),
           send_depth_(attributes.send_depth) {
-        max_send_bytes_ =
-            attributes.bulk ? longest_framed : std::min(attributes.buffer_bytes, longest_framed);
+        // A letter costs far more than its bytes, so data is cut only where the user has asked for
+        // small buffers.
+        const bool is_small = !attributes.bulk && attributes.buffer_bytes < 8 * KiB;
+        max_send_bytes_ = is_small ? attributes.buffer_bytes : longest_framed;
+        matches_tags_ = true;
         pairs.by_number.push_back(nullptr);
         pairs.by_peer.emplace(peer, this);
         pairs.by_number.back() = this;
@@ -125,7 +128,7 @@ private:
 class PmlTransport final : public Transport, private MailReader {
 public:
     explicit PmlTransport(Mailbox& mailbox) : mailbox_(mailbox) {
-        capabilities_.eager_bytes = 64 * KiB;
+        capabilities_.eager_bytes = 62 * KiB;
         mailbox_.subscribe(Topic::queue_pair, this);
     }
     ~PmlTransport() override { mailbox_.subscribe(Topic::queue_pair, nullptr); }

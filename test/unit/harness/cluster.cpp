@@ -126,6 +126,10 @@ void Process::send(Letter letter) {
     cluster_.post_office().send(self_, std::move(letter));
 }
 
+void Process::post(const std::shared_ptr<TaggedTransfer>& transfer) {
+    cluster_.post_office().post(self_, transfer);
+}
+
 void Process::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
     cluster_.post_office().collect(self_, arrived, departed);
 }

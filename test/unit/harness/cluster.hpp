@@ -71,6 +71,7 @@ private:
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
     void send(Letter letter) override;
+    void post(const std::shared_ptr<TaggedTransfer>& transfer) override;
     void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
     void progress() override;
     void print(std::string_view line) override;

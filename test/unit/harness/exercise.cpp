@@ -133,7 +133,7 @@ void Part::begin(bool blocking) {
     if (!std::exchange(seat.is_open, true)) process.open_stream(series.key, seat, series.form);
     try {
         if (plan_ == nullptr)
-            plan_ = &process.make_plan(build_chain(call, exercise_.algorithm_), traits, series.key);
+            plan_ = &process.make_plan(build_chain(call, *algorithm), traits, series.key);
         const Operands operands{send_.data(), receive_.data(), this};
         const HeapScope watched(true);
         Engine::Guard guard(process.engine());
@@ -215,6 +215,7 @@ Exercise::Exercise(Cluster& cluster, Series& series, const std::vector<Call>& ca
     for (const Call& call : calls) {
         Part& part = parts_.emplace_back(*this, call.rank);
         part.call = call;
+        part.algorithm = &algorithm_;
         const bool reduces = call.collective == Collective::reduce ||
                              call.collective == Collective::allreduce ||
                              (call.collective >= Collective::reduce_scatter &&

@@ -19,7 +19,9 @@ struct Series {
         Seat(const Series& series, Rank rank) : series_(series), rank_(rank) {}
 
         std::string name() const override { return cat("team ", series_.key); }
+        bool errors_are_fatal() const override { return false; }
         Rank own_rank() const override { return rank_; }
+        Rank size() const override { return series_.size(); }
         PeerId peer_of(Rank rank) const override {
             return series_.peers[static_cast<std::size_t>(rank)];
         }
@@ -68,6 +70,7 @@ public:
 
     Call call;
     CallTraits traits;
+    const Algorithm* algorithm = nullptr;
 
 private:
     void begin(bool blocking);

@@ -1,7 +1,10 @@
 // The hosts' point-to-point layer: letters arrive, and are known to have left, in a seeded order.
 #pragma once
 
+#include <algorithm>
+#include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "test/unit/harness/dice.hpp"
@@ -23,11 +26,24 @@ public:
         boxes_[from].leaving.push_back(std::move(letter));
     }
 
+    void post(PeerId at, const std::shared_ptr<TaggedTransfer>& transfer) {
+        const HeapScope unwatched(false);
+        const std::lock_guard lock(mutex_);
+        Match& match = transfer->sends ? matches_[{at, transfer->peer, transfer->tag}]
+                                       : matches_[{transfer->peer, at, transfer->tag}];
+        (transfer->sends ? match.sends : match.receives).push_back(transfer);
+    }
+
     void collect(PeerId at, std::vector<Letter>& arrived, std::vector<Letter>& departed) {
         const HeapScope unwatched(false);
         const std::lock_guard lock(mutex_);
         take_some(boxes_[at].incoming, arrived);
         take_some(boxes_[at].leaving, departed);
+        for (auto match = matches_.begin(); match != matches_.end();) {
+            if (dice_.one_in(3)) move_one(match->second);
+            const bool is_empty = match->second.sends.empty() && match->second.receives.empty();
+            match = is_empty ? matches_.erase(match) : std::next(match);
+        }
     }
 
     // Sees each letter on its way; its `peer` is the sender.
@@ -38,6 +54,29 @@ private:
         std::vector<Letter> incoming;
         std::vector<Letter> leaving;
     };
+
+    struct Match {
+        std::deque<std::shared_ptr<TaggedTransfer>> sends;
+        std::deque<std::shared_ptr<TaggedTransfer>> receives;
+    };
+
+    static void move_one(Match& match) {
+        if (match.receives.empty()) return;
+        TaggedTransfer& receive = *match.receives.front();
+        if (receive.is_cancelled()) {
+            receive.finish(0);
+        } else if (match.sends.empty()) {
+            return;
+        } else {
+            TaggedTransfer& send = *match.sends.front();
+            const std::size_t bytes = std::min(send.bytes, receive.bytes);
+            std::copy_n(send.address, bytes, receive.address);
+            send.finish(bytes);
+            receive.finish(bytes);
+            match.sends.pop_front();
+        }
+        match.receives.pop_front();
+    }
 
     void take_some(std::vector<Letter>& from, std::vector<Letter>& to) {
         while (!from.empty() && !dice_.one_in(2 + from.size() / 2)) {
@@ -50,6 +89,8 @@ private:
     std::mutex mutex_;
     Dice dice_;
     std::vector<Box> boxes_;
+    // By sender, receiver and tag.
+    std::map<std::tuple<PeerId, PeerId, std::uint32_t>, Match> matches_;
 };
 
 }  // namespace qpchain::unit

@@ -1,0 +1,131 @@
+/* Tells the allreduces of MPI_Comm_idup from the application's, and from another idup's.
+ *
+ * Open MPI starts them from its progress loop, so their order differs between ranks, and they come
+ * through the same function as the application's. Two things identify one. An attribute's copy
+ * function numbers each duplicate, in the order of the application's calls. And the allreduce's
+ * buffers lie in a context that points to the duplicate and counts its rounds. */
+#include "component/ompi/internals.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "ompi/attribute/attribute.h"
+
+/* The layout with which the private context in Open MPI's comm_cid.c begins. */
+struct context {
+    opal_object_t object;
+    ompi_communicator_t* duplicate;
+    void* handle;
+    ompi_communicator_t* parent;
+    void* bridge;
+    void* allreduce;
+    int agreed_id;
+    int proposed_id;
+#if OPAL_ENABLE_FT_MPI
+    int epoch;
+#endif
+    int first_id;
+    int is_free_here;
+    int is_free_everywhere;
+    int leaders[2];
+    int round;
+    int activation;
+};
+
+extern opal_class_t ompi_comm_cid_context_t_class;
+
+/* The attribute is a communicator's module. Before it has one, it is twice the duplicate's number,
+ * plus one. */
+static int attribute_key = MPI_KEYVAL_INVALID;
+
+static bool is_number(const void* attribute) {
+    return (uintptr_t)attribute % 2 == 1;
+}
+
+static bool set_attribute(ompi_communicator_t* comm, void* value) {
+    return ompi_attr_set_c(COMM_ATTR, comm, &comm->c_keyhash, attribute_key, value, true) ==
+           OMPI_SUCCESS;
+}
+
+static int number_duplicate(MPI_Comm parent, int key, void* state, void* value, void* copy,
+                            int* is_copied, MPI_Comm duplicate) {
+    (void)parent, (void)key, (void)state, (void)duplicate;
+    *is_copied = value != NULL && !is_number(value);
+    if (*is_copied) {
+        qpchain_module* module = value;
+        /* Relaxed, here and below: Open MPI's locks order a duplicate's steps. */
+        __atomic_add_fetch(&module->pending_duplicates, 1, __ATOMIC_RELAXED);
+        *(uintptr_t*)copy = 2 * ++module->duplicates + 1;
+    }
+    return MPI_SUCCESS;
+}
+
+bool qpchain_idup_open(void) {
+    const ompi_attribute_fn_ptr_union_t copy = {.attr_communicator_copy_fn = number_duplicate};
+    const ompi_attribute_fn_ptr_union_t forget = {.attr_communicator_delete_fn =
+                                                      MPI_COMM_NULL_DELETE_FN};
+    return ompi_attr_create_keyval(COMM_ATTR, copy, forget, &attribute_key, NULL,
+                                   OMPI_KEYVAL_PREDEFINED, NULL) == OMPI_SUCCESS;
+}
+
+void qpchain_idup_close(void) {
+    ompi_attr_free_keyval(COMM_ATTR, &attribute_key, true);
+}
+
+bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm) {
+    return set_attribute(comm, module);
+}
+
+/* Where the input would lie in a context, given the output and the operation. 0 if nowhere. */
+static size_t input_offset(const struct qpchain_arguments* arguments) {
+    const uintptr_t input = (uintptr_t)arguments->send.address;
+    const uintptr_t output = (uintptr_t)arguments->receive.address;
+    if (arguments->op == MPI_MAX)
+        return output + sizeof(int) == input ? offsetof(struct context, proposed_id) : 0;
+    if (arguments->op != MPI_MIN) return 0;
+    if (output == input) return offsetof(struct context, activation);
+    return output == input + sizeof(int) ? offsetof(struct context, is_free_here) : 0;
+}
+
+/* Through the kernel, because the memory around an application's buffer need not be readable. */
+static bool read_context(const char* address, struct context* context) {
+    const struct iovec to = {context, sizeof *context};
+    const struct iovec from = {(void*)address, sizeof *context};
+    const ssize_t bytes = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+    if (bytes >= 0 || errno == EFAULT) return bytes == sizeof *context;
+    /* A container may forbid the call. */
+    memcpy(context, address, sizeof *context);
+    return true;
+}
+
+uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
+                            const struct qpchain_arguments* arguments) {
+    if (__atomic_load_n(&module->pending_duplicates, __ATOMIC_RELAXED) == 0 ||
+        arguments->collective != qpchain_allreduce || arguments->send.count != 1 ||
+        arguments->send.type != MPI_INT) {
+        return 0;
+    }
+    const size_t offset = input_offset(arguments);
+    struct context context;
+    if (offset == 0 || !read_context((const char*)arguments->send.address - offset, &context) ||
+        context.object.obj_class != &ompi_comm_cid_context_t_class || context.parent != comm ||
+        context.object.obj_reference_count <= 0) {
+        return 0;
+    }
+    void* attribute = NULL;
+    int found = 0;
+    ompi_attr_get_c(context.duplicate->c_keyhash, attribute_key, &attribute, &found);
+    if (!found || !is_number(attribute)) return 0;
+
+    /* Only MPI_Comm_idup gives the duplicate its info this early. MPI_Comm_dup's allreduces keep
+     * the application's order, and are cheaper without a label. */
+    const bool is_blocking = context.duplicate->super.s_info == NULL;
+    const bool is_last = offset == offsetof(struct context, activation);
+    if (is_blocking || is_last) {
+        set_attribute(context.duplicate, NULL);
+        __atomic_sub_fetch(&module->pending_duplicates, 1, __ATOMIC_RELAXED);
+    }
+    if (is_blocking) return 0;
+    return (uint64_t)((uintptr_t)attribute / 2) << 24 | (is_last ? 0 : (uint64_t)context.round + 1);
+}
