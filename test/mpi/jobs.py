@@ -107,6 +107,7 @@ MISMATCH_LINES = (
     mismatch("bcast", "bcast-4", "rank 0 has 16 bytes, rank 1 has 8$"),
     mismatch("bcast", "bcast-200000", "rank 0 has 800000 bytes, rank 1 has 400000$"),
     mismatch(r"\w+", "collective", "rank 0 .*bcast, rank 1 .*allreduce$"),
+    prints(with_processes("^qpchain: mismatch in allreduce on collective: rank 0 finished call #1 "), least=0),
     mismatch("allreduce", ".*", "rank 0 has 4 bytes, rank 1 has 8$"),
 )
 
