@@ -4,6 +4,10 @@
 // wide instructions, and all have internal linkage, so the linker cannot hand one to other code.
 #include "chain/kernels/kernels.hpp"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include <utility>
 
 #include "chain/kernels/scalar_kernels.hpp"
@@ -31,7 +35,17 @@ constexpr std::size_t store_lookahead = 1 * KiB;
 // SSE2, NEON or VSX. On a CPU with no vectors the compiler splits them.
 namespace baseline {
 constexpr std::size_t register_bytes = 16;
-[[maybe_unused]] void leave_wide_registers() {}
+void leave_wide_registers() {}
+template <class V>
+[[gnu::always_inline]] inline bool has_nan(V v) {
+    const auto mask = v != v;  // NOLINT(misc-redundant-expression): only a NaN differs from itself.
+#ifdef __x86_64__
+    return _mm_movemask_ps(__m128(mask)) != 0;
+#else
+    using Halves [[gnu::vector_size(register_bytes)]] = std::uint64_t;
+    return (Halves(mask)[0] | Halves(mask)[1]) != 0;
+#endif
+}
 #include "chain/kernels/vector_kernels.inc"
 }  // namespace baseline
 
@@ -48,6 +62,10 @@ constexpr std::size_t register_bytes = 32;
 [[gnu::always_inline]] inline void leave_wide_registers() {
     __builtin_ia32_vzeroupper();
 }
+template <class V>
+[[gnu::always_inline]] inline bool has_nan(V v) {
+    return _mm256_movemask_ps(__m256(v != v)) != 0;  // NOLINT(misc-redundant-expression)
+}
 #include "chain/kernels/vector_kernels.inc"
 }  // namespace avx2
 
@@ -61,6 +79,12 @@ constexpr std::size_t register_bytes = 32;
 namespace avx512 {
 constexpr std::size_t register_bytes = 64;
 using avx2::leave_wide_registers;
+[[gnu::always_inline]] inline bool has_nan(__m512 v) {
+    return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q) != 0;
+}
+[[gnu::always_inline]] inline bool has_nan(__m512d v) {
+    return _mm512_cmp_pd_mask(v, v, _CMP_UNORD_Q) != 0;
+}
 #include "chain/kernels/vector_kernels.inc"
 }  // namespace avx512
 

@@ -64,7 +64,8 @@ std::size_t size_of(Element element);
 // - a result that is NaN is the standard quiet NaN, and the padding of a long double is zero;
 // - max and min give NaN if either operand is one, and put -0 below +0;
 // - maxloc and minloc prefer a NaN to any number, and among equal values the lower index;
-// - a complex product is (ac - bd, ad + bc), each step rounded.
+// - a complex product is (ac - bd, ad + bc), each step rounded; as in C (Annex G), where both
+//   parts come out NaN, an infinite operand or an overflow still gives an infinity.
 using Kernel = void (*)(void* out, const void* left, const void* right, std::size_t count);
 
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };

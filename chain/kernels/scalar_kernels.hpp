@@ -1,6 +1,7 @@
 // Kernels for elements that fit no vector lane: extended reals, and pairs of unequal halves.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -13,6 +14,9 @@ namespace qpchain::kernels {
 
 template <class T>
 constexpr T quiet_nan = static_cast<T>(std::numeric_limits<double>::quiet_NaN());
+
+template <class T>
+constexpr T infinity = static_cast<T>(std::numeric_limits<double>::infinity());
 
 // The x87 format fills ten bytes of a long double.
 template <class T>
@@ -60,14 +64,61 @@ void reduce_reals(void* out, const void* left, const void* right, std::size_t co
 }
 
 template <class T>
-void multiply_complex_reals(void* out, const void* left, const void* right, std::size_t count) {
+struct Complex {
+    T real;
+    T imaginary;
+};
+
+template <class T>
+Complex<T> plain_product(Complex<T> x, Complex<T> y) {
+    return {x.real * y.real - x.imaginary * y.imaginary,
+            x.real * y.imaginary + x.imaginary * y.real};
+}
+
+// 1 or -1 for an infinity, and otherwise 0.
+template <class T>
+T sign_if_infinite(T value) {
+    return static_cast<T>((value == infinity<T>)-(value == -infinity<T>));
+}
+
+template <class T>
+bool any_infinite(std::initializer_list<T> values) {
+    return std::any_of(values.begin(), values.end(),
+                       [](T value) { return sign_if_infinite(value) != 0; });
+}
+
+// Where a factor of an infinite product points: along its infinite parts if it has any.
+template <class T>
+Complex<T> direction_of(Complex<T> z) {
+    if (any_infinite({z.real, z.imaginary}))
+        return {sign_if_infinite(z.real), sign_if_infinite(z.imaginary)};
+    return {is_nan(z.real) ? 0 : z.real, is_nan(z.imaginary) ? 0 : z.imaginary};
+}
+
+template <class T>
+Complex<T> complex_product(Complex<T> x, Complex<T> y) {
+    const Complex<T> plain = plain_product(x, y);
+    if (!is_nan(plain.real) || !is_nan(plain.imaginary)) return plain;
+    if (!any_infinite({x.real, x.imaginary, y.real, y.imaginary, x.real * y.real,
+                       x.imaginary * y.imaginary, x.real * y.imaginary, x.imaginary * y.real})) {
+        return plain;
+    }
+    const Complex<T> direction = plain_product(direction_of(x), direction_of(y));
+    return {infinity<T> * direction.real, infinity<T> * direction.imaginary};
+}
+
+// Not inlined: the vector kernels call it for the rare products that hold a NaN.
+template <class T>
+[[gnu::noinline]] void multiply_complex_reals(void* out, const void* left, const void* right,
+                                              std::size_t count) {
     for (std::size_t at = 0; at < count * 2 * sizeof(T); at += 2 * sizeof(T)) {
-        const T a = load<T>(static_cast<const std::byte*>(left) + at);
-        const T b = load<T>(static_cast<const std::byte*>(left) + at + sizeof(T));
-        const T c = load<T>(static_cast<const std::byte*>(right) + at);
-        const T d = load<T>(static_cast<const std::byte*>(right) + at + sizeof(T));
-        store_real(static_cast<std::byte*>(out) + at, a * c - b * d);
-        store_real(static_cast<std::byte*>(out) + at + sizeof(T), a * d + b * c);
+        const auto element_of = [at](const void* buffer) {
+            const std::byte* const from = static_cast<const std::byte*>(buffer) + at;
+            return Complex<T>{load<T>(from), load<T>(from + sizeof(T))};
+        };
+        const Complex<T> product = complex_product(element_of(left), element_of(right));
+        store_real(static_cast<std::byte*>(out) + at, product.real);
+        store_real(static_cast<std::byte*>(out) + at + sizeof(T), product.imaginary);
     }
 }
 

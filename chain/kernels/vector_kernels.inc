@@ -1,5 +1,5 @@
 // The kernels of one instruction set. kernels.cpp includes this once for each, inside a namespace
-// that defines `register_bytes` and `leave_wide_registers`.
+// that defines `register_bytes`, `has_nan` and `leave_wide_registers`.
 //
 // Each operation is written once on the compiler's vector types, so it is vector code at every
 // optimisation level, and an element goes through the same formula in whichever lane it falls.
@@ -84,11 +84,11 @@ template <Operation op, class T>
     }
 }
 
+// Right only where it gives no NaN.
 template <class T>
 [[gnu::always_inline]] inline Vector<T> multiply_complex(Vector<T> a, Vector<T> b) {
     const Vector<T> signs = alternating<T>(-1, 1, std::make_index_sequence<lanes<T>>());
-    const Vector<T> result = firsts<T>(a) * b + seconds<T>(a) * swapped<T>(b) * signs;
-    return with_nans_of<T>(result, result);
+    return firsts<T>(a) * b + seconds<T>(a) * swapped<T>(b) * signs;
 }
 
 // Integers that are ordered as the lanes are, and equal only if their bits are.
@@ -144,6 +144,20 @@ template <class Layout, class T = typename Layout::Lane>
         return Vector<T>{load<T>(from), load<T>(from + sizeof(T))};
 }
 
+// Stores the first `bytes` of x op y, which were loaded from `a` and `b`.
+template <Operation op, class Layout, std::size_t bytes, class T = typename Layout::Lane>
+[[gnu::always_inline]] inline void store_combined(std::byte* to, const std::byte* a,
+                                                  const std::byte* b, Vector<T> x, Vector<T> y) {
+    const Vector<T> result = combine<op, Layout>(x, y);
+    if constexpr (op == Operation::prod && Layout::lanes == 2) {
+        if (has_nan(result)) [[unlikely]] {
+            leave_wide_registers();
+            return multiply_complex_reals<T>(to, a, b, bytes / sizeof(Complex<T>));
+        }
+    }
+    __builtin_memcpy(to, &result, bytes);
+}
+
 struct Kernels {
     // Not inlined: the wider sets call the baseline for the two ends of a buffer.
     template <Operation op, class Layout>
@@ -178,17 +192,15 @@ void Kernels::reduce(void* out, const void* left, const void* right, std::size_t
         Vector<T> y;
         __builtin_memcpy(&x, a + at, register_bytes);
         __builtin_memcpy(&y, b + at, register_bytes);
-        const Vector<T> result = combine<op, Layout>(x, y);
-        __builtin_memcpy(to + at, &result, register_bytes);
+        store_combined<op, Layout, register_bytes>(to + at, a + at, b + at, x, y);
     }
     if constexpr (wide) {
         leave_wide_registers();
         if (at < bytes) narrow(to + at, a + at, b + at, (bytes - at) / size);
     } else if constexpr (size < register_bytes) {
         for (; at < bytes; at += size) {
-            const Vector<T> result =
-                combine<op, Layout>(load_element<Layout>(a + at), load_element<Layout>(b + at));
-            __builtin_memcpy(to + at, &result, size);
+            store_combined<op, Layout, size>(to + at, a + at, b + at, load_element<Layout>(a + at),
+                                             load_element<Layout>(b + at));
         }
     }
 }

@@ -161,13 +161,59 @@ T real_formula(Op operation, T a, T b) {
 // A NaN whose payload survives conversion to any real type.
 const double marked_nan = -std::nan("0x4000000000000");
 
+// By search, because numeric_limits does not know __float128.
+template <class T>
+T smallest() {
+    T value = 1;
+    while (value / 2 != 0) value /= 2;
+    return value;
+}
+
+template <class T>
+T largest_power() {
+    T value = 1;
+    while (value * 2 != T(INFINITY)) value *= 2;
+    return value;
+}
+
 template <class T, Element element>
 void reals(void**) {
-    const std::vector<T> values{0,        -T{0},    1,         -1,  T{1} / 3,      T(1e16), T(3e38),
-                                T(1e-42), INFINITY, -INFINITY, NAN, T(marked_nan), T(-2.5)};
+    const std::vector<T> values{0,
+                                -T{0},
+                                1,
+                                -1,
+                                T{1} / 3,
+                                T(1e16),
+                                T(3e38),
+                                T(1e-42),
+                                INFINITY,
+                                -INFINITY,
+                                NAN,
+                                T(marked_nan),
+                                T(-2.5),
+                                smallest<T>(),
+                                -3 * smallest<T>(),
+                                largest_power<T>()};
     for (const Op operation : {Op::max, Op::min, Op::sum, Op::prod})
         check(operation, element, values, real_formula<T>);
 }
+
+template <class T>
+struct CComplex {
+    using Type [[gnu::mode(TC)]] = _Complex float;
+};
+template <>
+struct CComplex<float> {
+    using Type = _Complex float;
+};
+template <>
+struct CComplex<double> {
+    using Type = _Complex double;
+};
+template <>
+struct CComplex<long double> {
+    using Type = _Complex long double;
+};
 
 template <class T>
 std::pair<T, T> complex_formula(Op operation, std::pair<T, T> x, std::pair<T, T> y) {
@@ -175,7 +221,12 @@ std::pair<T, T> complex_formula(Op operation, std::pair<T, T> x, std::pair<T, T>
     // Volatile, so that no compiler fuses a product with the sum.
     const volatile T products[] = {x.first * y.first, x.second * y.second, x.first * y.second,
                                    x.second * y.first};
-    return {standard<T>(products[0] - products[1]), standard<T>(products[2] + products[3])};
+    const std::pair<T, T> plain{products[0] - products[1], products[2] + products[3]};
+    if (!not_a_number(plain.first) && !not_a_number(plain.second)) return plain;
+    // The compiler's own operator. It may fuse, so it is no judge of ordinary numbers.
+    using C = typename CComplex<T>::Type;
+    const C product = C{x.first, x.second} * C{y.first, y.second};
+    return {standard<T>(__real__ product), standard<T>(__imag__ product)};
 }
 
 template <class T, Element element>
@@ -183,6 +234,13 @@ void complexes(void**) {
     std::vector<std::pair<T, T>> values;
     for (const T real : {-T{0}, T{1} / 3, T{-11} / 7, T(INFINITY), T(marked_nan)})
         for (const T imaginary : {T{0}, T{1} / 3, T{9} / 13}) values.emplace_back(real, imaginary);
+    for (const Op operation : {Op::sum, Op::prod})
+        check(operation, element, values, complex_formula<T>);
+
+    values.clear();
+    const T special[] = {0, -T{0}, -2, smallest<T>(), largest_power<T>(), INFINITY, -INFINITY, NAN};
+    for (const T real : special)
+        for (const T imaginary : special) values.emplace_back(real, imaginary);
     for (const Op operation : {Op::sum, Op::prod})
         check(operation, element, values, complex_formula<T>);
 }
