@@ -34,6 +34,7 @@ mca_coll_qpchain_la_SOURCES = \
     component/ompi/idup.c \
     component/ompi/internals.h \
     component/ompi/module.c \
+    component/ompi/parameter_files.c component/ompi/parameter_files.h \
     component/ompi/post.c \
     component/ompi/request.c \
     component/ompi/runtime.c \
@@ -42,9 +43,12 @@ mca_coll_qpchain_la_SOURCES = \
     component/plan_cache.hpp \
     component/reduction.cpp component/reduction.hpp \
     component/report.cpp component/report.hpp \
+    component/unknown_parameters.cpp component/unknown_parameters.hpp \
     component/user_buffer.cpp component/user_buffer.hpp
 mca_coll_qpchain_la_CPPFLAGS = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
     -idirafter $(top_srcdir)/component/ompi/compat
 mca_coll_qpchain_la_CFLAGS = $(AM_CFLAGS) $(OMPI_CFLAGS)
-mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared -rpath '$(componentdir)'
+# Never unloaded: libmlx5 and libefa would go with it, and libibverbs keeps pointers into them.
+mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared -rpath '$(componentdir)' \
+    -Wl,-z,nodelete
 mca_coll_qpchain_la_LIBADD = libengine.la libkernels.la $(SETTINGS_LIBS) $(MPI_LIBS)

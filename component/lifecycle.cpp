@@ -6,6 +6,7 @@
 
 #include "component/job.hpp"
 #include "component/priority.hpp"
+#include "component/unknown_parameters.hpp"
 
 namespace qpchain {
 namespace {
@@ -46,23 +47,6 @@ int parse_priority() {
 // Not a smart pointer: a process that exits without MPI_Finalize must not tear the job down under
 // its other threads.
 Job* current_job = nullptr;
-
-// Open MPI ignores a parameter that nobody has registered, so a typing error would go unseen.
-void warn_of_unknown_parameters() {
-    const std::string prefix = cat("OMPI_MCA_", parameter_prefix);
-    const Parameters known = all_parameters();
-    for (char** variable = environ; *variable != nullptr; ++variable) {
-        const std::string_view text = *variable;
-        if (!text.starts_with(prefix)) continue;
-        const std::string_view name = text.substr(prefix.size(), text.find('=') - prefix.size());
-        if (std::none_of(known.begin(), known.end(),
-                         [name](const Parameter& each) { return each.name == name; })) {
-            print_line(
-                cat("ignoring ", parameter_prefix, name,
-                    ", which is not a parameter; see ompi_info --param coll qpchain --level 9"));
-        }
-    }
-}
 
 template <class Work>
 int without_exceptions(const Work& work) noexcept {
@@ -125,7 +109,7 @@ int qpchain_job_begin(const qpchain_process* process) {
             refusal = error.what();
             settings = {};
         }
-        if (process->rank == 0) qpchain::warn_of_unknown_parameters();
+        if (process->rank == 0) qpchain::warn_of_unknown_parameters(qpchain::all_parameters());
         current_job = new qpchain::Job(*process, std::move(settings), std::move(agreed));
         current_job->bad_parameter = std::move(refusal);
     });

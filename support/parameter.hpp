@@ -15,13 +15,31 @@ namespace qpchain {
 
 inline constexpr std::string_view parameter_prefix = "coll_qpchain_";
 
+// Open MPI takes all that follows the = in a parameter file as the value. This drops blanks, a
+// trailing comment and enclosing quotes, unless the whole text names an existing file. Throws an
+// Error for a quote that does not enclose the value, or for lines that end in CR alone.
+std::string_view bare_value(std::string_view text);
+
+// A parameter's parser, which is only ever given a bare_value.
+class ValueParser {
+public:
+    ValueParser() = default;
+    template <class Parse>
+    ValueParser(Parse parse) : parse_(std::move(parse)) {}
+
+    std::string operator()(std::string_view text) const { return parse_(bare_value(text)); }
+
+private:
+    std::function<std::string(std::string_view)> parse_;
+};
+
 struct Parameter {
     std::string name;
     std::string default_value;
     std::string help;
     // Stores the value and returns it in one canonical spelling, or throws an Error that says
     // what is valid. The caller adds the parameter's full name and the value.
-    std::function<std::string(std::string_view)> parse;
+    ValueParser parse;
     // Ranks that differ in this parameter could not work together.
     bool must_match = false;
 };

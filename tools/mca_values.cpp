@@ -33,6 +33,8 @@ std::string read_parameter_file(const std::string& path) {
     }
     if (text.find('\0') != std::string::npos)
         throw Error(path + " is not plain text; save it as ASCII or UTF-8");
+    if (text.find('\n') == std::string::npos && text.find('\r') != std::string::npos)
+        throw Error(path + " ends its lines with CR alone; save it with Unix line ends");
     return text;
 }
 

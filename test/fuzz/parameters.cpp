@@ -15,6 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } catch (const qpchain::Error&) {
         return 0;
     }
+    // Free text that came in quotes may need them again.
+    if (spelling.find_first_of("\"'#/\r") != std::string::npos) return 0;
     if (parameter.parse(spelling) != spelling) std::abort();
     return 0;
 }

@@ -1,4 +1,8 @@
-// The judgements of `qpchain tune` and `qpchain info`, on made-up facts whose verdict is known.
+// The judgements of `qpchain tune` and `qpchain info`, on made-up facts whose verdict is known, and
+// how the command and the component read a parameter's value.
+#include <unistd.h>
+
+#include "support/parameter.hpp"
 #include "tools/diagnosis.hpp"
 #include "tools/tuning.hpp"
 
@@ -92,6 +96,38 @@ void a_selection_may_leave_qpchain_out_in_two_ways(void**) {
         ASSERT_CONTAINS(join(diagnose_selection(bad, "--mca")), "leaves qpchain out");
 }
 
+void quotes_and_comments_are_no_part_of_a_value(void**) {
+    std::string value;
+    const Parameter parameter = text_parameter("any", value, "");
+    for (const char* text : {"a,b", " a,b\r", "\"a,b\"", "' a,b '\r", "a,b # it's \"c\"",
+                             "a,b\t// c", "a,b /* c */", "\"a,b\" # \"c\"", "'a,b'#c"})
+        assert_string_equal(parameter.parse(text).c_str(), "a,b");
+    for (const char* text : {"/run#1//x", "it's"})
+        assert_string_equal(parameter.parse(text).c_str(), text);
+    assert_string_equal(parameter.parse("\"/run #1\"").c_str(), "/run #1");
+    assert_string_equal(parameter.parse("# none").c_str(), "");
+
+    const auto refusal_of = [&](const char* text) -> std::string {
+        try {
+            return parameter.parse(text);
+        } catch (const Error& error) {
+            return error.what();
+        }
+    };
+    ASSERT_CONTAINS(refusal_of("\"a,b"), "closing quote is missing");
+    ASSERT_CONTAINS(refusal_of("'a','b'"), "may follow the closing quote");
+    ASSERT_CONTAINS(refusal_of("a\rnext = b\r"), "CR alone");
+}
+
+void a_path_that_exists_holds_no_comment(void**) {
+    std::string path = "run #XXXXXX";
+    assert_non_null(mkdtemp(path.data()));
+    const bool is_kept = bare_value(path) == path;
+    rmdir(path.c_str());
+    assert_true(is_kept);
+    assert_true(bare_value(path) == "run");
+}
+
 }  // namespace
 }  // namespace qpchain::tools
 
@@ -106,6 +142,8 @@ int main() {
         cmocka_unit_test(a_locked_memory_limit_matters_only_with_a_device),
         cmocka_unit_test(shared_memory_must_hold_the_whole_node),
         cmocka_unit_test(a_selection_may_leave_qpchain_out_in_two_ways),
+        cmocka_unit_test(quotes_and_comments_are_no_part_of_a_value),
+        cmocka_unit_test(a_path_that_exists_holds_no_comment),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
