@@ -6,6 +6,8 @@ libsupport_la_SOURCES = \
     support/fifo.hpp \
     support/file_descriptor.hpp \
     support/float_modes.hpp \
+    support/limits.cpp support/limits.hpp \
+    support/memcheck.hpp \
     support/pages.hpp \
     support/parameter.cpp support/parameter.hpp \
     support/recycler.hpp \

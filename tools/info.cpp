@@ -13,6 +13,7 @@
 #include "tools/job_settings.hpp"
 #include "tools/process.hpp"
 #include "tools/subcommands.hpp"
+#include "transport/shm/budget.hpp"
 
 namespace qpchain::tools {
 namespace {
@@ -169,6 +170,9 @@ const Candidate* Report::choose(const std::vector<Candidate>& candidates, bool s
     for (const Candidate& candidate : candidates) {
         if (candidate.kind == TransportKind::shm && !same_node) {
             reasons.emplace_back("shm stays within a node");
+        } else if (candidate.kind == TransportKind::ucx && same_node &&
+                   settings_.transports == Settings().transports) {
+            reasons.emplace_back("pml is faster than ucx within a node");
         } else if (!candidate.refusal.empty()) {
             reasons.push_back(candidate.name + " is unavailable");
         } else {
@@ -278,7 +282,14 @@ void Report::check_shared_memory() {
     const std::uint64_t free_bytes = std::uint64_t{space.f_bavail} * space.f_frsize;
     print(cat("\nShared memory\n  ", ranks, " ranks on a node need at most ", format_bytes(needed),
               "; ", directory, " has ", format_bytes(free_bytes), " free\n"));
-    warn(diagnose_shared_memory(directory, free_bytes, needed, ranks));
+    ShmOptions options = settings_.shm;
+    options.local_ranks = local_ranks_;
+    const std::uint64_t promised = ranks * usual_mpi_segment_bytes;
+    const ShmBudget budget = shm_budget(options, promised);
+    if (space.f_blocks != 0)
+        print(cat("  Each may take ", format_bytes(budget.bytes), ": ", budget.reason, "\n"));
+    if (budget.bytes < needed / ranks)
+        warn(diagnose_shared_memory(directory, free_bytes, promised + 2 * needed, ranks));
 }
 
 void Report::show_problems() const {

@@ -1,5 +1,6 @@
 noinst_LTLIBRARIES += libshm_transport.la
 libshm_transport_la_SOURCES = \
+    transport/shm/budget.cpp transport/shm/budget.hpp \
     transport/shm/buffer_pool.cpp transport/shm/buffer_pool.hpp \
     transport/shm/layout.hpp \
     transport/shm/ring_pair.cpp transport/shm/ring_pair.hpp \

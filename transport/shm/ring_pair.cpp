@@ -79,7 +79,8 @@ void RingPair::connect(Bytes peer_address) {
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
                         theirs.bytes(), true);
     rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
-    shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
+    if (!neighbour_.memcheck)
+        shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
@@ -183,7 +184,7 @@ bool RingPair::read_peer(std::span<std::byte> target, std::uint64_t address) {
 }
 
 bool RingPair::write_peer(Bytes source, std::uint64_t address) {
-    return attach(process_vm_writev, neighbour_.process, source, address);
+    return !neighbour_.memcheck && attach(process_vm_writev, neighbour_.process, source, address);
 }
 
 }  // namespace qpchain::shm

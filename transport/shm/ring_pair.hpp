@@ -12,6 +12,9 @@ struct Neighbour {
     int descriptor = -1;
     Mapping pool;
     bool attachable = false;
+    // Either process runs under memcheck, which cannot see what another process writes. So nobody
+    // writes to memory that the other has written or allocated: no write_peer, and no shuttles.
+    bool memcheck = false;
 };
 
 // The incoming ring. A posted receive is a free slot, so posting has nothing left to do.

@@ -5,9 +5,16 @@
 #include <sys/stat.h>
 
 #include "support/error.hpp"
+#include "support/limits.hpp"
 #include "support/text.hpp"
 
 namespace qpchain::shm {
+namespace {
+
+// Enough for the MPI library and for the pairs that take the next transport.
+constexpr std::uint64_t address_space_left_to_others = 32 * MiB;
+
+}  // namespace
 
 std::size_t round_to_pages(std::size_t bytes) {
     return round_up(bytes, static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
@@ -21,6 +28,7 @@ Mapping::Mapping(const FileDescriptor& file, std::uint64_t offset, std::size_t b
     if (offset > size || bytes > size - offset) {
         throw Error("the peer named shared memory outside its segment");
     }
+    require_address_space(bytes + address_space_left_to_others, "shared memory");
     void* address = mmap(nullptr, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED,
                          file.get(), static_cast<off_t>(offset));
     if (address == MAP_FAILED) throw system_failure("cannot map shared memory");
@@ -38,15 +46,20 @@ Mapping::~Mapping() {
     if (data_ != nullptr) munmap(data_, bytes_);
 }
 
-Segment::Segment(std::string directory)
-    : directory_(std::move(directory)),
+Segment::Segment(const ShmOptions& options)
+    : directory_(options.directory),
       // O_EXCL: the file can never be given a name.
       file_(open(directory_.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
     if (!file_) throw system_failure("cannot create shared memory in " + directory_);
+    budget_ = shm_budget(options, unbacked_mapped_bytes(directory_));
 }
 
 Mapping Segment::reserve(std::size_t bytes) {
     bytes = round_to_pages(bytes);
+    if (bytes > spare_bytes()) {
+        throw Error(cat("no room for ", format_bytes(bytes), " in a budget of ",
+                        format_bytes(budget_.bytes), ": ", budget_.reason));
+    }
     int problem = EINTR;
     while (problem == EINTR) {
         problem =

@@ -12,6 +12,7 @@
 
 #include "support/bytes.hpp"
 #include "support/file_descriptor.hpp"
+#include "transport/shm/budget.hpp"
 
 namespace qpchain::shm {
 
@@ -35,15 +36,18 @@ private:
 
 class Segment {
 public:
-    explicit Segment(std::string directory);
+    explicit Segment(const ShmOptions& options);
 
-    // Zeroed memory whose pages are reserved now: a full file system is an Error here.
+    // Zeroed memory whose pages are reserved now: a spent budget or a full file system is an Error
+    // here.
     Mapping reserve(std::size_t bytes);
+    std::uint64_t spare_bytes() const { return budget_.bytes - size_; }
     int descriptor() const { return file_.get(); }
 
 private:
     std::string directory_;
     FileDescriptor file_;
+    ShmBudget budget_;
     std::uint64_t size_ = 0;
 };
 

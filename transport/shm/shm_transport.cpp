@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "support/memcheck.hpp"
 #include "transport/shm/ring_pair.hpp"
 
 namespace qpchain {
@@ -16,13 +17,14 @@ struct Identity {
     std::uint64_t cookie_address;
     std::int32_t process;
     std::int32_t descriptor;
+    std::uint64_t under_memcheck;
 };
 
 class ShmTransport final : public Transport {
 public:
     explicit ShmTransport(const ShmOptions& options)
         : options_(options),
-          segment_(options.directory),
+          segment_(options),
           pool_memory_(segment_.reserve(pool_bytes)),
           pool_(pool_memory_.data()) {
         if (getrandom(&cookie_, sizeof cookie_, 0) != sizeof cookie_)
@@ -37,7 +39,7 @@ public:
 
     Blob identity() const override {
         return blob_of(Identity{cookie_, reinterpret_cast<std::uintptr_t>(&cookie_), getpid(),
-                                segment_.descriptor()});
+                                segment_.descriptor(), under_memcheck_});
     }
 
     void add_peer(PeerId peer, Bytes identity) override {
@@ -55,6 +57,7 @@ public:
             read_process(theirs->process, std::as_writable_bytes(std::span(&seen, 1)),
                          theirs->cookie_address) &&
             seen == theirs->cookie;
+        neighbour.memcheck = under_memcheck_ || theirs->under_memcheck != 0;
         neighbours_.emplace(peer, std::move(neighbour));
     }
 
@@ -87,7 +90,10 @@ private:
     Segment segment_;
     Mapping pool_memory_;
     BufferPool pool_;
-    std::size_t shuttle_bytes_left_ = shuttle_budget;
+    // Shuttles only add speed, so they leave half of a tight budget to the rings of later peers.
+    std::uint64_t shuttle_bytes_left_ =
+        std::min<std::uint64_t>(shuttle_budget, segment_.spare_bytes() / 2);
+    bool under_memcheck_ = is_under_memcheck();
     std::uint64_t cookie_ = 0;
     std::unordered_map<PeerId, Neighbour> neighbours_;
 };
@@ -98,7 +104,7 @@ private:
 void declare_parameters(ShmOptions& options, Parameters& parameters) {
     parameters.push_back(text_parameter(
         "shm_directory", options.directory,
-        "File system that backs shared memory. If it is full, pairs use the next transport"));
+        "File system that backs shared memory. Past a budget in it, pairs use the next transport"));
     parameters.push_back(
         flag_parameter("shm_attach", options.attach,
                        "Copy long messages straight between processes where the kernel allows it"));

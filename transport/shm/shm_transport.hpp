@@ -12,6 +12,8 @@ namespace qpchain {
 struct ShmOptions {
     std::string directory = "/dev/shm";
     bool attach = true;
+    // Not a parameter: how many processes share the directory's budget.
+    std::uint32_t local_ranks = 1;
 };
 
 void declare_parameters(ShmOptions& options, Parameters& parameters);
