@@ -11,6 +11,10 @@ Settings for_process(Settings settings, const qpchain_process& process) {
     settings.engine.concurrent_callers = process.concurrent_callers;
     settings.engine.oversubscribed = process.oversubscribed;
     if (process.node_directory != nullptr) settings.verbs.node_directory = process.node_directory;
+    settings.shm.local_ranks = process.local_size;
+    settings.ucx.job_size = process.job_size;
+    // Peers shut down at about the same time, but a busy node may delay one.
+    settings.ucx.linger_ms = 2000;
     return settings;
 }
 
@@ -44,18 +48,26 @@ NetworkSetup Job::network_setup(std::string agreed_settings) {
                        .agreed_settings = std::move(agreed_settings)};
     if (settings_.verbose) setup.trace = print_line;
     for (const TransportKind kind : settings_.transports) {
-        const auto open = [this, kind](Mailbox& mailbox) {
-            // UCX watches memory by itself, unless its patches would hide Open MPI's.
-            const bool watches = kind != TransportKind::ucx || qpchain_ompi_memory_is_watched();
-            return open_transport(kind, settings_,
-                                  {&mailbox, watches ? &watcher_ : nullptr, print_line});
-        };
-        setup.transports.push_back({.name = name_of(kind),
-                                    .open = open,
-                                    .same_node_only = kind == TransportKind::shm,
-                                    .has_receive_modes = kind == TransportKind::verbs});
+        setup.transports.push_back(
+            {.name = name_of(kind),
+             .open = [this, kind](Mailbox& mailbox) { return open(kind, mailbox); },
+             .same_node_only = kind == TransportKind::shm,
+             .has_receive_modes = kind == TransportKind::verbs});
     }
     return setup;
+}
+
+std::unique_ptr<Transport> Job::open(TransportKind kind, Mailbox& mailbox) {
+    if (kind != TransportKind::ucx)
+        return open_transport(kind, settings_, {&mailbox, &watcher_, print_line});
+    // A shorter list than the default is the user's choice, and is obeyed.
+    if (settings_.transports == Settings().transports) {
+        for (PeerId peer = 0; peer < process_.job_size; ++peer) {
+            if (host_.map().is_local(peer)) settings_.ucx.local_peers.push_back(peer);
+        }
+    }
+    return open_transport(kind, settings_,
+                          {&mailbox, watcher_.serves_ucx() ? &watcher_ : nullptr, print_line});
 }
 
 std::optional<ThreadPlacement> Job::place_progress_thread() {

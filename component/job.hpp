@@ -46,12 +46,12 @@ public:
 
 private:
     NetworkSetup network_setup(std::string agreed_settings);
+    std::unique_ptr<Transport> open(TransportKind kind, Mailbox& mailbox);
     std::optional<ThreadPlacement> place_progress_thread();
 
     qpchain_process process_;
     Settings settings_;
     OmpiHost host_;
-    UcxReleaseRelay relay_;
     OmpiMemoryWatcher watcher_;
     Engine engine_;
     Tally tally_;

@@ -1,11 +1,14 @@
 #include "component/memory_hooks.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <limits>
 #include <utility>
 
 #include "component/glue.h"
@@ -61,6 +64,17 @@ Function* function_in(void* library, const char* name) {
     return reinterpret_cast<Function*>(dlsym(library, name));
 }
 
+// Grows with every library that the process loads.
+std::uint64_t libraries_loaded() {
+    std::uint64_t count = 0;
+    const auto read_count = [](dl_phdr_info* first, std::size_t /*size*/, void* result) {
+        *static_cast<std::uint64_t*>(result) = first->dlpi_adds;
+        return 1;
+    };
+    dl_iterate_phdr(read_count, &count);
+    return count;
+}
+
 }  // namespace
 
 bool OmpiMemoryWatcher::watch(Callback callback, void* context) {
@@ -83,18 +97,31 @@ void OmpiMemoryWatcher::unwatch(void* context) {
     while (releases_running > 0) sched_yield();
 }
 
-UcxReleaseRelay::UcxReleaseRelay() : library_(dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD)) {
-    if (library_ == nullptr) return;
+void OmpiMemoryWatcher::catch_up() {
+    const std::uint64_t loads = libraries_loaded();
+    if (ucm_ != nullptr || std::exchange(loads_seen_, loads) == loads) return;
+    ucm_ = dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (ucm_ == nullptr) return;
     // It fails if UCX has been told to patch nothing, and then there is nothing to relay.
-    function_in<int(int, int, UcmHandler*, void*)>(library_, "ucm_set_event_handler")(
+    function_in<int(int, int, UcmHandler*, void*)>(ucm_, "ucm_set_event_handler")(
         ucm_unmapped | ucm_patch_nothing, 0, relay_release, nullptr);
+    // Any page may have gone unseen since UCX was loaded.
+    on_release(nullptr, std::numeric_limits<std::ptrdiff_t>::max(), nullptr, false);
 }
 
-UcxReleaseRelay::~UcxReleaseRelay() {
-    if (library_ == nullptr) return;
-    function_in<void(int, UcmHandler*, void*)>(library_, "ucm_unset_event_handler")(
+bool OmpiMemoryWatcher::serves_ucx() {
+    catch_up();
+    if (qpchain_ompi_memory_is_watched()) return true;
+    // Open MPI's patches would hide those of a UCX that is here already, and without an RDMA device
+    // there are no registrations to cache.
+    return ucm_ == nullptr && access("/dev/infiniband", F_OK) == 0;
+}
+
+OmpiMemoryWatcher::~OmpiMemoryWatcher() {
+    if (ucm_ == nullptr) return;
+    function_in<void(int, UcmHandler*, void*)>(ucm_, "ucm_unset_event_handler")(
         ucm_unmapped, relay_release, nullptr);
-    dlclose(library_);
+    dlclose(ucm_);
 }
 
 }  // namespace qpchain

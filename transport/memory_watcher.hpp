@@ -18,6 +18,8 @@ public:
     virtual bool watch(Callback callback, void* context) = 0;
     // No call for `context` is running or will start once this returns.
     virtual void unwatch(void* context) = 0;
+    // Call before trusting a cached registration: it reports releases that may have been missed.
+    virtual void catch_up() {}
 };
 
 }  // namespace qpchain

@@ -1,14 +1,19 @@
 // The ucx transport over TCP on the loopback device, with both processes in this one.
 #include <poll.h>
+#include <sys/resource.h>
 #include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ctime>
+#include <thread>
 #include <utility>
 
+#include "support/limits.hpp"
 #include "transport/contract/contract.hpp"
+#include "transport/ucx/budget.hpp"
 #include "transport/ucx/link.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
@@ -24,8 +29,8 @@ constexpr QpAttributes bulk{.label = "bulk", .send_depth = 8, .receive_depth = 8
 
 unsigned ucx_complaints = 0;
 
-UcxOptions on_loopback(UcxWrites writes = UcxWrites::automatic) {
-    return {.devices = "lo", .writes = writes};
+UcxOptions on_loopback(UcxWrites writes = UcxWrites::automatic, unsigned linger_ms = 10) {
+    return {.devices = "lo", .writes = writes, .linger_ms = linger_ms};
 }
 
 template <class Condition>
@@ -45,7 +50,7 @@ std::string error_of(Action action) {
 }
 
 struct Process {
-    explicit Process(UcxWrites writes) : transport(open_ucx_transport(on_loopback(writes))) {}
+    explicit Process(const UcxOptions& options) : transport(open_ucx_transport(options)) {}
 
     void meet(Bytes identity, const QpAttributes& attributes) {
         transport->add_peer(0, identity);
@@ -81,8 +86,9 @@ struct Process {
 
 // Two processes, and one message exchanged so that UCX has finished connecting them.
 struct Connected {
-    explicit Connected(const QpAttributes& attributes, UcxWrites writes = UcxWrites::automatic)
-        : a(writes), b(writes) {
+    explicit Connected(const QpAttributes& attributes, UcxWrites writes = UcxWrites::automatic,
+                       unsigned linger_ms = 100)
+        : a(on_loopback(writes, linger_ms)), b(on_loopback(writes, linger_ms)) {
         a.meet(b.transport->identity(), attributes);
         b.meet(a.transport->identity(), attributes);
         a.queue_pair->connect(b.queue_pair->address());
@@ -124,7 +130,7 @@ struct HandDriven {
         wait_until([&] { return worker.progress(), target.poll(), link.is_idle(); });
     }
 
-    Process target{UcxWrites::message};
+    Process target{on_loopback(UcxWrites::message)};
     ucx::Worker worker{on_loopback(), nullptr};
     TransportCounters counters;
     ucx::Link link;
@@ -271,6 +277,50 @@ void closing_waits_for_no_peer(void**) {
     }
 }
 
+// The sender's socket is full when the receiver begins to leave.
+void quiesce_reads_until_the_peer_has_quiesced(void**) {
+    Connected pair(bulk, UcxWrites::message, 20'000);
+    pair.start_write(32 * MiB);
+    std::atomic<bool> has_left = false;
+    std::thread leaving([&] {
+        pair.b.transport->quiesce();
+        has_left = true;
+    });
+    usleep(300'000);
+    const bool left_early = has_left;
+    pair.a.transport->quiesce();
+    leaving.join();
+    assert_false(left_early);
+    assert_true(pair.a.memory == pair.b.memory);
+}
+
+void a_local_peer_is_left_to_the_next_transport(void**) {
+    UcxOptions options = on_loopback();
+    options.local_peers = {0, 2};
+    options.job_size = 3;
+    const auto transport = open_ucx_transport(options);
+    ASSERT_CONTAINS(error_of([&] { transport->add_peer(2, transport->identity()); }),
+                    "within a node");
+    options.job_size = 2;
+    ASSERT_CONTAINS(error_of([&] { open_ucx_transport(options); }), "within a node");
+}
+
+void peers_leave_the_mpi_library_a_socket_each(void**) {
+    rlimit before{};
+    getrlimit(RLIMIT_NOFILE, &before);
+    // Room to open, for the MPI library's 100 sockets, and for two peers on one device.
+    const rlimit tight{before.rlim_cur - spare_descriptors() + 64 + 100 + 4, before.rlim_max};
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
+    ucx::Budget budget(100);
+    const std::string too_many = error_of([] { ucx::Budget(105); });
+    setrlimit(RLIMIT_NOFILE, &before);
+    ASSERT_CONTAINS(too_many, "ulimit -n");
+    budget.admit_peer(1);
+    budget.admit_peer(1);
+    ASSERT_CONTAINS(error_of([&] { budget.admit_peer(1); }), "ulimit -n");
+    budget.admit_peer(0);
+}
+
 void bad_settings_and_handshakes_are_refused(void**) {
     Connected pair(regular);
     ASSERT_CONTAINS(pair.a.transport->describe(), "on tcp/lo; writes by message");
@@ -324,6 +374,9 @@ int main() {
         cmocka_unit_test(a_closed_queue_pair_and_a_lost_peer_are_reported),
         cmocka_unit_test(a_peer_that_quiesced_may_go),
         cmocka_unit_test(closing_waits_for_no_peer),
+        cmocka_unit_test(quiesce_reads_until_the_peer_has_quiesced),
+        cmocka_unit_test(a_local_peer_is_left_to_the_next_transport),
+        cmocka_unit_test(peers_leave_the_mpi_library_a_socket_each),
         cmocka_unit_test(bad_settings_and_handshakes_are_refused),
         cmocka_unit_test(released_pages_reach_ucx_through_the_watcher),
     };

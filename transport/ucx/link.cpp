@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "support/error.hpp"
+#include "transport/ucx/thread_state.hpp"
 
 namespace qpchain::ucx {
 namespace {
@@ -25,7 +26,8 @@ Link::Link(const Worker& worker, Bytes address, TransportCounters& counters)
     params.err_handler.cb = [](void* link, ucp_ep_h, ucs_status_t status) noexcept {
         static_cast<Link*>(link)->fail(describe_failure("UCX endpoint", status));
     };
-    const ucs_status_t status = ucp_ep_create(worker.handle(), &params, &endpoint_);
+    const FloatingPointGuard floating_point;
+    const ucs_status_t status = library.ucp_ep_create(worker.handle(), &params, &endpoint_);
     if (status != UCS_OK) throw Error(describe_failure("ucp_ep_create", status));
 }
 
@@ -96,8 +98,8 @@ void Link::send_held(Bytes tail) {
     params.flags = UCP_AM_SEND_FLAG_EAGER;
     ++counters_.doorbells;
     started(operation, "ucp_am_send_nbx",
-            ucp_am_send_nbx(endpoint_, frames_message_id, nullptr, 0, operation.parts.data(),
-                            tail.empty() ? 1 : 2, &params));
+            library.ucp_am_send_nbx(endpoint_, frames_message_id, nullptr, 0,
+                                    operation.parts.data(), tail.empty() ? 1 : 2, &params));
 }
 
 // A fence would save the round trip of the flush, but orders nothing between the rails of an
@@ -109,7 +111,7 @@ void Link::put(const Write& write, Bytes packed_key, ucp_mem_h mapping, const Fr
     operation.notice = notice;
     if (!failure_.empty()) return finish(operation, "", UCS_ERR_CANCELED);
     ucp_rkey_h key = nullptr;
-    const ucs_status_t status = ucp_ep_rkey_unpack(endpoint_, packed_key.data(), &key);
+    const ucs_status_t status = library.ucp_ep_rkey_unpack(endpoint_, packed_key.data(), &key);
     if (status != UCS_OK) return finish(operation, "ucp_ep_rkey_unpack", status);
     operation.key.reset(key);
 
@@ -117,12 +119,12 @@ void Link::put(const Write& write, Bytes packed_key, ucp_mem_h mapping, const Fr
     params.op_attr_mask = mapping ? UCP_OP_ATTR_FIELD_MEMH : 0;
     params.memh = mapping;
     ++counters_.doorbells;
-    ucs_status_ptr_t request = ucp_put_nbx(endpoint_, write.source.data(), write.source.size(),
-                                           write.remote_address, key, &params);
+    ucs_status_ptr_t request = library.ucp_put_nbx(
+        endpoint_, write.source.data(), write.source.size(), write.remote_address, key, &params);
     if (UCS_PTR_IS_ERR(request)) return finish(operation, "ucp_put_nbx", UCS_PTR_STATUS(request));
-    if (request) ucp_request_free(request);
+    if (request) library.ucp_request_free(request);
     params = completion_to(operation);
-    started(operation, "ucp_ep_flush_nbx", ucp_ep_flush_nbx(endpoint_, &params));
+    started(operation, "ucp_ep_flush_nbx", library.ucp_ep_flush_nbx(endpoint_, &params));
 }
 
 ucp_request_param_t Link::completion_to(Operation& operation) {
@@ -131,7 +133,7 @@ ucp_request_param_t Link::completion_to(Operation& operation) {
     params.user_data = &operation;
     params.cb.send = [](void* request, ucs_status_t status, void* user_data) noexcept {
         Operation& done = *static_cast<Operation*>(user_data);
-        ucp_request_free(request);
+        library.ucp_request_free(request);
         --done.link->in_flight_;
         done.link->finish(done, done.key ? "ucp_put_nbx" : "ucp_am_send_nbx", status);
     };
@@ -184,8 +186,8 @@ void Link::close(const std::string& cause) {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    ucs_status_ptr_t request = ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &params);
-    if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+    ucs_status_ptr_t request = library.ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &params);
+    if (UCS_PTR_IS_PTR(request)) library.ucp_request_free(request);
 }
 
 void Link::await_cancellation() const {

@@ -62,7 +62,7 @@ private:
         std::array<ucp_dt_iov_t, 2> parts{};
         std::vector<Claim> claims;
         // For a put.
-        Owned<ucp_rkey, ucp_rkey_destroy> key;
+        Owned<ucp_rkey, &Library::ucp_rkey_destroy> key;
         FrameHeader notice;
     };
 

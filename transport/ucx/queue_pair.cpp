@@ -154,6 +154,8 @@ void UcxQueuePair::pop() {
 }
 
 void UcxQueuePair::receive(const FrameHeader& header, Bytes body) {
+    if (header.kind == FrameKind::departed || header.kind == FrameKind::closed)
+        peer_is_done_ = true;
     if (header.kind == FrameKind::departed) return link_.expect_departure();
     if (header.kind == FrameKind::closed) return fail("the peer closed its end");
     if (!failure_.empty()) return;

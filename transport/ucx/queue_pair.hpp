@@ -66,6 +66,7 @@ public:
     // Holds a frame that has no body and uses no receive, if connected.
     void tell_peer(FrameKind kind);
     void fail(const std::string& cause);
+    bool may_receive() const { return peer_id_ && !peer_is_done_ && link_.failure().empty(); }
 
 private:
     struct Slot {
@@ -95,6 +96,7 @@ private:
     const QpAttributes attributes_;
     const std::uint64_t id_;
     std::optional<std::uint64_t> peer_id_;
+    bool peer_is_done_ = false;  // it has quiesced, or closed its end
 
     Fifo<std::size_t> frames_to_leave_;  // for each post after retired_
     Ticket last_write_ = 0;

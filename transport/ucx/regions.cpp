@@ -1,5 +1,7 @@
 #include "transport/ucx/regions.hpp"
 
+#include "support/memcheck.hpp"
+
 namespace qpchain::ucx {
 
 class Regions::Entry final : public MemoryRegion {
@@ -9,7 +11,7 @@ public:
     Entry& operator=(const Entry&) = delete;
     ~Entry() override {
         owner_.writable_.erase(id_);
-        if (mapping_) ucp_mem_unmap(owner_.context_, mapping_);
+        if (mapping_) library.ucp_mem_unmap(owner_.context_, mapping_);
     }
 
     Bytes remote_key() const override { return key_; }
@@ -24,9 +26,10 @@ public:
         params.prot = UCP_MEM_MAP_PROT_LOCAL_READ;
         if (access == Access::remote_write) {
             params.prot |= UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_WRITE;
+            mark_as_defined(memory);
         }
         ucp_mem_h made = nullptr;
-        if (ucp_mem_map(owner_.context_, &params, &made) != UCS_OK) return false;
+        if (library.ucp_mem_map(owner_.context_, &params, &made) != UCS_OK) return false;
         mapping_ = made;
         return true;
     }
@@ -38,8 +41,9 @@ public:
         void* packed = nullptr;
         std::size_t bytes = 0;
         // With many devices UCP's key may not fit. Peers then write by message.
-        if (mapping_ && ucp_rkey_pack(owner_.context_, mapping_, &packed, &bytes) == UCS_OK) {
-            const Owned<void, ucp_rkey_buffer_release> owner(packed);
+        if (mapping_ &&
+            library.ucp_rkey_pack(owner_.context_, mapping_, &packed, &bytes) == UCS_OK) {
+            const Owned<void, &Library::ucp_rkey_buffer_release> owner(packed);
             if (sizeof(std::uint64_t) + sizeof key + bytes <= max_remote_key_bytes) {
                 append(contents, {static_cast<const std::byte*>(packed), bytes});
             }

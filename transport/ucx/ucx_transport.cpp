@@ -5,14 +5,15 @@
 
 #include "support/error.hpp"
 #include "support/text.hpp"
+#include "transport/ucx/budget.hpp"
 #include "transport/ucx/queue_pair.hpp"
+#include "transport/ucx/thread_state.hpp"
 
 namespace qpchain {
 namespace ucx {
 namespace {
 
-// How long quiesce waits for a peer that has stopped reading.
-constexpr unsigned linger_ms = 100;
+constexpr const char* local_peer_refusal = "within a node, pml is faster";
 
 bool uses_puts(UcxWrites writes, const Worker& worker) {
     return writes == UcxWrites::automatic ? worker.has_rdma() : writes == UcxWrites::put;
@@ -20,8 +21,10 @@ bool uses_puts(UcxWrites writes, const Worker& worker) {
 
 class UcxTransport final : public Transport {
 public:
-    UcxTransport(const UcxOptions& options, MemoryWatcher* watcher)
-        : worker_(options, watcher),
+    UcxTransport(const UcxOptions& options, MemoryWatcher* watcher, Budget budget)
+        : options_(options),
+          budget_(budget),
+          worker_(options, watcher),
           board_{counters_, Regions(worker_.context(), uses_puts(options.writes, worker_))} {
         capabilities_.remote_write = true;
         capabilities_.registers_freely = !board_.regions.are_mapped();
@@ -34,7 +37,8 @@ public:
         handler.flags = UCP_AM_FLAG_WHOLE_MSG;
         handler.cb = on_message;
         handler.arg = this;
-        const ucs_status_t status = ucp_worker_set_am_recv_handler(worker_.handle(), &handler);
+        const ucs_status_t status =
+            library.ucp_worker_set_am_recv_handler(worker_.handle(), &handler);
         if (status != UCS_OK)
             throw Error(describe_failure("ucp_worker_set_am_recv_handler", status));
     }
@@ -42,7 +46,7 @@ public:
     std::string_view name() const override { return "ucx"; }
 
     std::string describe() const override {
-        return cat("UCX ", ucp_get_version_string(), " on ", join(worker_.resources()),
+        return cat("UCX ", library.ucp_get_version_string(), " on ", join(worker_.resources()),
                    "; writes by ", board_.regions.are_mapped() ? "put" : "message");
     }
 
@@ -51,6 +55,9 @@ public:
     void add_peer(PeerId peer, Bytes identity) override {
         const auto address = unseal(identity);
         if (!address || address->empty()) throw Error("the peer's ucx identity is malformed");
+        if (std::binary_search(options_.local_peers.begin(), options_.local_peers.end(), peer))
+            throw Error(local_peer_refusal);
+        budget_.admit_peer(worker_.tcp_devices());
         links_.try_emplace(peer, worker_, *address, counters_);
     }
 
@@ -87,12 +94,14 @@ public:
     // UCP wakes only for what comes after a progress call that found nothing.
     bool arm() override {
         return !worker_.progress() && board_.stirred.empty() &&
-               ucp_worker_arm(worker_.handle()) == UCS_OK;
+               library.ucp_worker_arm(worker_.handle()) == UCS_OK;
     }
 
     int wake_descriptor() const override { return worker_.wake_descriptor(); }
 
-    // A peer may still be polling when this process closes its endpoints, so it is told first.
+    // Each end says that it will send no more, and reads on until the other has said so too.
+    // Closing sooner could reset a connection whose socket is full, and UCX 1.13 aborts the peer
+    // for that.
     void quiesce() override {
         board_.quiesced = true;
         for (const auto& [id, queue_pair] : board_.queue_pairs) {
@@ -103,8 +112,12 @@ public:
             link.flush();
         }
         const auto is_idle = [](const auto& entry) { return entry.second.is_idle(); };
-        worker_.progress_until([&] { return std::all_of(links_.begin(), links_.end(), is_idle); },
-                               linger_ms);
+        const auto may_receive = [](const auto& entry) { return entry.second->may_receive(); };
+        const auto is_drained = [&] {
+            return std::all_of(links_.begin(), links_.end(), is_idle) &&
+                   std::none_of(board_.queue_pairs.begin(), board_.queue_pairs.end(), may_receive);
+        };
+        worker_.progress_until(is_drained, options_.linger_ms);
     }
 
 private:
@@ -135,6 +148,8 @@ private:
         }
     }
 
+    UcxOptions options_;
+    Budget budget_;
     Worker worker_;
     Switchboard board_;
     std::unordered_map<PeerId, Link> links_;
@@ -144,7 +159,12 @@ private:
 }  // namespace ucx
 
 std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& options, MemoryWatcher* watcher) {
-    return std::make_unique<ucx::UcxTransport>(options, watcher);
+    if (options.local_peers.size() == options.job_size) throw Error(ucx::local_peer_refusal);
+    const ucx::Budget budget(options.job_size);
+    const ucx::SignalMaskGuard signals;
+    const ucx::FloatingPointGuard floating_point;
+    ucx::load_library();
+    return std::make_unique<ucx::UcxTransport>(options, watcher, budget);
 }
 
 }  // namespace qpchain

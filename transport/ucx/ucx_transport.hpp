@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "support/parameter.hpp"
 #include "transport/memory_watcher.hpp"
@@ -23,14 +24,21 @@ enum class UcxWrites : std::uint8_t {
 struct UcxOptions {
     std::string devices;  // as in UCX_NET_DEVICES; empty leaves the choice to UCX
     UcxWrites writes = UcxWrites::automatic;
+    // The rest are facts about the job, not parameters.
+    std::uint32_t job_size = 1;
+    // How long quiesce waits for peers to quiesce too.
+    unsigned linger_ms = 100;
+    // Peers that the next transport serves better, in ascending order.
+    std::vector<PeerId> local_peers{};
 };
 
 void declare_parameters(UcxOptions& options, Parameters& parameters);
 
-// Throws an Error that says why if UCX is not built in or has no usable device.
+// Loads UCX. Throws an Error that says why if it is missing, has no usable device, or has no room
+// under the process's limits.
 //
-// UCX and Open MPI each watch munmap by patching it, and the later patch hides the earlier one. So
-// if the process uses a `watcher`, pass it: UCX's registration cache is then fed from it.
+// UCX learns of released pages from `watcher`. Without one it caches no registrations, unless
+// someone else has loaded it with its own memory hooks.
 std::unique_ptr<Transport> open_ucx_transport(const UcxOptions& options,
                                               MemoryWatcher* watcher = nullptr);
 

@@ -1,6 +1,5 @@
 #include "transport/ucx/worker.hpp"
 
-#include <ucm/api/ucm.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,9 +23,9 @@ std::vector<std::string> list_resources(ucp_context_h context) {
     std::size_t bytes = 0;
     FILE* stream = open_memstream(&text, &bytes);
     if (!stream) throw system_failure("open_memstream");
-    ucp_context_print_info(context, stream);
+    library.ucp_context_print_info(context, stream);
     std::fclose(stream);
-    const std::unique_ptr<char, Destroyer<void, std::free>> owner(text);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
     std::vector<std::string> resources;
     for (const std::string_view line : split({text, bytes}, '\n')) {
         const std::string_view name = line.substr(line.rfind(' ') + 1);
@@ -41,21 +40,21 @@ std::vector<std::string> list_resources(ucp_context_h context) {
 }  // namespace
 
 std::string describe_failure(const char* call, ucs_status_t status) {
-    return cat(call, ": ", ucs_status_string(status));
+    return cat(call, ": ", library.ucs_status_string(status));
 }
 
 ReleaseForwarder::ReleaseForwarder(MemoryWatcher* watcher) {
     const auto forward = [](void* /*context*/, const void* address, std::size_t bytes) {
-        ucm_vm_munmap(const_cast<void*>(address), bytes);
+        library.ucm_vm_munmap(const_cast<void*>(address), bytes);
     };
     if (!watcher || !watcher->watch(forward, this)) return;
     watcher_ = watcher;
-    ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
+    library.ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
 }
 
 ReleaseForwarder::~ReleaseForwarder() {
     if (!watcher_) return;
-    ucm_unset_external_event(UCM_EVENT_VM_UNMAPPED);
+    library.ucm_unset_external_event(UCM_EVENT_VM_UNMAPPED);
     watcher_->unwatch(this);
 }
 
@@ -72,20 +71,22 @@ Worker::Worker(const UcxOptions& options, MemoryWatcher* watcher) : releases_(wa
 
 void Worker::open_context(const UcxOptions& options) {
     ucp_config_t* read = nullptr;
-    check("ucp_config_read", ucp_config_read(nullptr, nullptr, &read));
-    const Owned<ucp_config_t, ucp_config_release> config(read);
+    check("ucp_config_read", library.ucp_config_read(nullptr, nullptr, &read));
+    const Owned<ucp_config_t, &Library::ucp_config_release> config(read);
     if (!options.devices.empty()) {
-        check("ucp_config_modify", ucp_config_modify(read, "NET_DEVICES", options.devices.c_str()));
+        check("ucp_config_modify",
+              library.ucp_config_modify(read, "NET_DEVICES", options.devices.c_str()));
     }
     // Within a node qpchain has its own transport, so UCX need not make shared segments.
-    if (!std::getenv("UCX_TLS")) check("ucp_config_modify", ucp_config_modify(read, "TLS", "^sm"));
+    if (!std::getenv("UCX_TLS"))
+        check("ucp_config_modify", library.ucp_config_modify(read, "TLS", "^sm"));
 
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_NAME;
     params.features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
     params.name = "qpchain";
     ucp_context_h made = nullptr;
-    check("ucp_init", ucp_init(&params, read, &made));
+    check("ucp_init", library.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, read, &made));
     context_.reset(made);
     resources_ = list_resources(made);
     if (resources_.empty()) throw Error("UCX has no usable network device");
@@ -96,9 +97,9 @@ void Worker::open_worker() {
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     ucp_worker_h made = nullptr;
-    check("ucp_worker_create", ucp_worker_create(context(), &params, &made));
+    check("ucp_worker_create", library.ucp_worker_create(context(), &params, &made));
     worker_.reset(made);
-    check("ucp_worker_get_efd", ucp_worker_get_efd(made, &wake_descriptor_));
+    check("ucp_worker_get_efd", library.ucp_worker_get_efd(made, &wake_descriptor_));
 }
 
 bool Worker::has_rdma() const {
@@ -107,12 +108,19 @@ bool Worker::has_rdma() const {
     });
 }
 
+std::size_t Worker::tcp_devices() const {
+    return std::count_if(resources_.begin(), resources_.end(),
+                         [](const std::string& name) { return name.starts_with("tcp/"); });
+}
+
 Blob Worker::address() const {
     ucp_worker_attr_t attributes{};
     attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
     attributes.address_flags = UCP_WORKER_ADDRESS_FLAG_NET_ONLY;
-    check("ucp_worker_query", ucp_worker_query(handle(), &attributes));
-    const auto release = [this](ucp_address_t* it) { ucp_worker_release_address(handle(), it); };
+    check("ucp_worker_query", library.ucp_worker_query(handle(), &attributes));
+    const auto release = [this](ucp_address_t* it) {
+        library.ucp_worker_release_address(handle(), it);
+    };
     const std::unique_ptr<ucp_address_t, decltype(release)> owner(attributes.address, release);
     const auto* first = reinterpret_cast<const std::byte*>(attributes.address);
     return {first, first + attributes.address_length};

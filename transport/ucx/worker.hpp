@@ -1,23 +1,22 @@
 // A UCP context and its one worker. They are qpchain's own, so Open MPI's UCX PML is not disturbed.
 #pragma once
 
-#include <ucp/api/ucp.h>
-
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "transport/ucx/library.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
 namespace qpchain::ucx {
 
-template <class Object, void (*destroy)(Object*)>
+template <class Object, auto destroy>
 struct Destroyer {
-    void operator()(Object* object) const { destroy(object); }
+    void operator()(Object* object) const { (library.*destroy)(object); }
 };
 
-template <class Object, void (*destroy)(Object*)>
+template <class Object, auto destroy>
 using Owned = std::unique_ptr<Object, Destroyer<Object, destroy>>;
 
 // "ucp_ep_create: Destination is unreachable"
@@ -35,6 +34,7 @@ private:
     MemoryWatcher* watcher_ = nullptr;
 };
 
+// Needs load_library first.
 class Worker {
 public:
     Worker(const UcxOptions& options, MemoryWatcher* watcher);
@@ -45,10 +45,11 @@ public:
     const std::vector<std::string>& resources() const { return resources_; }
     // Whether a device writes remote memory itself. Elsewhere UCP imitates a put with messages.
     bool has_rdma() const;
+    std::size_t tcp_devices() const;
     Blob address() const;
     int wake_descriptor() const { return wake_descriptor_; }
 
-    bool progress() const { return ucp_worker_progress(handle()) != 0; }
+    bool progress() const { return library.ucp_worker_progress(handle()) != 0; }
     // Makes progress until `done`, or gives up after about `milliseconds`.
     void progress_until(const std::function<bool()>& done, unsigned milliseconds) const;
 
@@ -57,8 +58,8 @@ private:
     void open_worker();
 
     ReleaseForwarder releases_;
-    Owned<ucp_context, ucp_cleanup> context_;
-    Owned<ucp_worker, ucp_worker_destroy> worker_;
+    Owned<ucp_context, &Library::ucp_cleanup> context_;
+    Owned<ucp_worker, &Library::ucp_worker_destroy> worker_;
     std::vector<std::string> resources_;
     int wake_descriptor_ = -1;
 };

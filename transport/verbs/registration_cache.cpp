@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "support/memcheck.hpp"
+
 // Memory order. A release that matters comes after the call that registered the memory, and a
 // lookup that matters comes after the address was mapped again. The application's own
 // synchronisation orders both, so the bounds can be relaxed. The flags use release and acquire so
@@ -92,6 +94,8 @@ void RegistrationCache::drop_released() {
 
 std::shared_ptr<Registration> RegistrationCache::acquire(Bytes memory, Access access) {
     if (memory.empty()) return nullptr;
+    if (watcher_ != nullptr) watcher_->catch_up();
+    if (access == Access::remote_write) mark_as_defined(memory);
     drop_released();
     const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
     const bool any_serves = access == Access::local_read && transfer_ == Transfer::push;
@@ -123,6 +127,7 @@ int RegistrationCache::flags_for(Access access) const {
 }
 
 Handle<ibv_mr> RegistrationCache::pin(Bytes memory, int flags) {
+    if ((flags & IBV_ACCESS_LOCAL_WRITE) != 0) mark_as_defined(memory);
     for (;;) {
         // In parentheses, to get the function: the macro only adds optional flags.
         Handle<ibv_mr> region((ibv_reg_mr)(device_.domain(), const_cast<std::byte*>(memory.data()),
