@@ -6,10 +6,12 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_collectives.cpp \
     test/mpi/cases_datatypes.cpp \
     test/mpi/cases_diagnosis.cpp \
+    test/mpi/cases_environment.cpp \
     test/mpi/cases_habits.cpp \
     test/mpi/cases_isolation.cpp \
     test/mpi/cases_memory.cpp \
     test/mpi/cases_operations.cpp \
+    test/mpi/cases_special_values.cpp \
     test/mpi/cases_pressure.cpp \
     test/mpi/cases_progress.cpp \
     test/mpi/cases_reproducible.cpp \
@@ -29,5 +31,6 @@ test_mpi_exit_handler_LDADD = $(MPI_LIBS)
 
 EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/program_jobs.py test/mpi/verbs_jobs.py \
+    test/mpi/environment_jobs.py test/mpi/hand-written.conf test/mpi/open-mpi.supp \
     test/mpi/launch.py test/mpi/outcome.py test/mpi/run test/mpi/cut-guest-link \
     test/mpi/loopback-node test/mpi/on-last-rank test/mpi/private-shm test/mpi/with-twin-job

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstddef>
@@ -38,13 +39,17 @@ std::vector<std::string> paths_like(const char* pattern) {
     return paths;
 }
 
-// The number on a line such as "VmRSS:  1234 kB".
-long status_field(const std::string& task, std::string_view name) {
+// What follows the label on a line such as "VmRSS:  1234 kB".
+std::string status_text(const std::string& task, std::string_view name) {
     const std::string status = contents_of(task + "/status");
     const std::string label = cat('\n', name, ':');
     const std::size_t at = status.find(label);
     require(at != std::string::npos, cat(name, " in ", task, "/status"));
-    return std::stol(status.substr(at + label.size()));
+    return status.substr(at + label.size());
+}
+
+long status_field(const std::string& task, std::string_view name) {
+    return std::stol(status_text(task, name));
 }
 
 bool is_shared_resource(std::string_view path) {
@@ -77,8 +82,32 @@ std::vector<std::string> shared_mappings() {
 
 }  // namespace
 
+std::uint64_t status_bytes(std::string_view name) {
+    return status_field("/proc/self", name) * KiB;
+}
+
 std::uint64_t resident_bytes() {
-    return status_field("/proc/self", "VmRSS") * KiB;
+    return status_bytes("VmRSS");
+}
+
+std::size_t open_descriptors() {
+    return paths_like("/proc/self/fd/*").size();
+}
+
+std::vector<std::string> threads_open_to(int signal) {
+    std::vector<std::string> tasks = paths_like("/proc/self/task/*");
+    std::erase_if(tasks, [signal](const std::string& task) {
+        return (std::stoull(status_text(task, "SigBlk"), nullptr, 16) >> (signal - 1) & 1) != 0;
+    });
+    return tasks;
+}
+
+bool populate_mpi_segments() {
+    const std::vector<std::string> paths = paths_like("/dev/shm/*_segment.*");
+    return !paths.empty() && std::all_of(paths.begin(), paths.end(), [](const std::string& path) {
+        const FileDescriptor file(open(path.c_str(), O_RDWR));
+        return posix_fallocate(file.get(), 0, lseek(file.get(), 0, SEEK_END)) == 0;
+    });
 }
 
 std::vector<std::string> leftovers() {

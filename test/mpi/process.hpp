@@ -9,7 +9,16 @@
 
 namespace qpchain::mpi_test {
 
+// A size in /proc/self/status, such as VmRSS.
+std::uint64_t status_bytes(std::string_view name);
 std::uint64_t resident_bytes();
+std::size_t open_descriptors();
+
+// The folders in /proc of the threads that do not block this signal.
+std::vector<std::string> threads_open_to(int signal);
+
+// Gives every page to Open MPI's shared-memory segments. False if there is none, or no room.
+bool populate_mpi_segments();
 
 // Every thread but the first, and every open or mapped shared-memory file and verbs device.
 std::vector<std::string> leftovers();

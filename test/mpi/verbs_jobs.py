@@ -63,6 +63,7 @@ def on_one_machine(launcher):
               qpchain={"transports": "verbs,pml"}, proofs=(one_message("locked", "64"),),
               around_last_rank=("prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"),
               seconds=300)
+    yield on("verbs", "program-loads-ucx", 2, "four_mib load_ucx remapped_buffer trimmed_heap", seconds=300)
     yield from verbs_costs()
     yield on("verbs", "soak", 2, "--threads=multiple soak=1000", {"progress": "thread"}, seconds=300)
     yield on("verbs", "killed-rank", 2, "counters killed_rank", ends_in_error=True, seconds=90,
