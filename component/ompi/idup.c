@@ -35,12 +35,25 @@ struct context {
 
 extern opal_class_t ompi_comm_cid_context_t_class;
 
-/* The attribute is a communicator's module. Before it has one, it is twice the duplicate's number,
- * plus one. */
+/* A communicator that has copied its parent's attributes, and may come from MPI_Comm_idup. */
+struct duplicate {
+    qpchain_module* parent;
+    uint64_t number;
+};
+
+/* The attribute is a communicator's module. Before it has one, it is a struct duplicate, whose
+ * address is marked by adding one. */
 static int attribute_key = MPI_KEYVAL_INVALID;
 
-static bool is_number(const void* attribute) {
+static bool is_marked(const void* attribute) {
     return (uintptr_t)attribute % 2 == 1;
+}
+
+static struct duplicate* duplicate_of(ompi_communicator_t* comm) {
+    void* attribute = NULL;
+    int found = 0;
+    ompi_attr_get_c(comm->c_keyhash, attribute_key, &attribute, &found);
+    return found && is_marked(attribute) ? (void*)((char*)attribute - 1) : NULL;
 }
 
 static bool set_attribute(ompi_communicator_t* comm, void* value) {
@@ -49,16 +62,35 @@ static bool set_attribute(ompi_communicator_t* comm, void* value) {
 }
 
 static int number_duplicate(MPI_Comm parent, int key, void* state, void* value, void* copy,
-                            int* is_copied, MPI_Comm duplicate) {
-    (void)parent, (void)key, (void)state, (void)duplicate;
-    *is_copied = value != NULL && !is_number(value);
-    if (*is_copied) {
-        qpchain_module* module = value;
-        /* Relaxed, here and below: Open MPI's locks order a duplicate's steps. */
-        __atomic_add_fetch(&module->pending_duplicates, 1, __ATOMIC_RELAXED);
-        *(uintptr_t*)copy = 2 * ++module->duplicates + 1;
-    }
+                            int* is_copied, MPI_Comm comm) {
+    (void)key, (void)state;
+    *is_copied = value != NULL && !is_marked(value) && comm->c_local_group == parent->c_local_group;
+    if (!*is_copied) return MPI_SUCCESS;
+    struct duplicate* duplicate = malloc(sizeof *duplicate);
+    if (duplicate == NULL) return MPI_ERR_NO_MEM;
+    qpchain_module* module = value;
+    OBJ_RETAIN(module);
+    /* Relaxed, here and below: Open MPI's locks order the steps of making a communicator. */
+    *duplicate =
+        (struct duplicate){module, __atomic_add_fetch(&module->idups, 1, __ATOMIC_RELAXED)};
+    __atomic_add_fetch(&module->pending_duplicates, 1, __ATOMIC_RELAXED);
+    *(void**)copy = (char*)duplicate + 1;
     return MPI_SUCCESS;
+}
+
+/* A blocking call gives its number back before it returns. MPI_Comm_create_group, which copies
+ * attributes too, need not be in the same order with an idup on all ranks. */
+static void end_duplicate(ompi_communicator_t* comm, struct duplicate* duplicate, bool is_idup) {
+    set_attribute(comm, NULL);
+    if (!is_idup) __atomic_sub_fetch(&duplicate->parent->idups, 1, __ATOMIC_RELAXED);
+    __atomic_sub_fetch(&duplicate->parent->pending_duplicates, 1, __ATOMIC_RELAXED);
+    OBJ_RELEASE(duplicate->parent);
+    free(duplicate);
+}
+
+void qpchain_idup_note_made(ompi_communicator_t* comm) {
+    struct duplicate* duplicate = duplicate_of(comm);
+    if (duplicate != NULL) end_duplicate(comm, duplicate, false);
 }
 
 bool qpchain_idup_open(void) {
@@ -113,19 +145,14 @@ uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
         context.object.obj_reference_count <= 0) {
         return 0;
     }
-    void* attribute = NULL;
-    int found = 0;
-    ompi_attr_get_c(context.duplicate->c_keyhash, attribute_key, &attribute, &found);
-    if (!found || !is_number(attribute)) return 0;
+    struct duplicate* duplicate = duplicate_of(context.duplicate);
+    if (duplicate == NULL) return 0;
 
     /* Only MPI_Comm_idup gives the duplicate its info this early. MPI_Comm_dup's allreduces keep
      * the application's order, and are cheaper without a label. */
     const bool is_blocking = context.duplicate->super.s_info == NULL;
     const bool is_last = offset == offsetof(struct context, activation);
-    if (is_blocking || is_last) {
-        set_attribute(context.duplicate, NULL);
-        __atomic_sub_fetch(&module->pending_duplicates, 1, __ATOMIC_RELAXED);
-    }
-    if (is_blocking) return 0;
-    return (uint64_t)((uintptr_t)attribute / 2) << 24 | (is_last ? 0 : (uint64_t)context.round + 1);
+    const uint64_t label = duplicate->number << 24 | (is_last ? 0 : (uint64_t)context.round + 1);
+    if (is_blocking || is_last) end_duplicate(context.duplicate, duplicate, !is_blocking);
+    return is_blocking ? 0 : label;
 }

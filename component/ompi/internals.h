@@ -15,9 +15,8 @@ struct qpchain_module {
     mca_coll_base_module_t super;
     struct qpchain_communicator* communicator;
     bool is_world;
-    /* Duplicates of this communicator: all that were begun, and those that may still be pending.
-     * Any thread's progress may end one. */
-    uint64_t duplicates;
+    /* Any thread's progress may change these. See idup.c. */
+    uint64_t idups;
     unsigned pending_duplicates;
     /* Set only on a communicator whose calls are counted and passed down. */
     const char* fallback_reason;
@@ -34,6 +33,8 @@ bool qpchain_info_says(opal_info_t* info, const char* key, bool otherwise);
 bool qpchain_idup_open(void);
 bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm);
 void qpchain_idup_close(void);
+/* For every communicator, when its collectives are selected. */
+void qpchain_idup_note_made(ompi_communicator_t* comm);
 /* The label of an allreduce that MPI_Comm_idup makes for itself. 0 for any other call. */
 uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments);

@@ -8,7 +8,7 @@
 static void construct_module(qpchain_module* module) {
     module->communicator = NULL;
     module->is_world = false;
-    module->duplicates = 0;
+    module->idups = 0;
     module->pending_duplicates = 0;
     module->fallback_reason = NULL;
     module->below = NULL;
@@ -106,6 +106,7 @@ static const char* reason_to_pass_down(ompi_communicator_t* comm) {
 }
 
 mca_coll_base_module_t* qpchain_module_for(ompi_communicator_t* comm) {
+    qpchain_idup_note_made(comm);
     if (!qpchain_info_says(comm->super.s_info, "qpchain_enable", true)) return NULL;
     const char* reason = reason_to_pass_down(comm);
     /* Unless they are to be counted, such calls are best left alone altogether. */

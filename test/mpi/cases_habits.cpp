@@ -306,6 +306,32 @@ const Case idup_beside_own_calls("idup_beside_own_calls", 30, [](int rounds) {
     }
 });
 
+// MPI_Comm_create_group copies attributes as a dup does, but on some ranks only, or at other times.
+const Case idup_beside_groups("idup_beside_groups", [] {
+    const Group group(Neighbourhood::none);
+    MPI_Group all = MPI_GROUP_NULL;
+    MPI_Comm_group(group.comm, &all);
+    MPI_Comm own = MPI_COMM_NULL;
+    MPI_Group self = MPI_GROUP_NULL;
+    MPI_Group_incl(all, 1, &group.rank, &self);
+    if (group.rank == 0) MPI_Comm_create_group(group.comm, self, 0, &own);
+    std::array<MPI_Comm, 2> made{};
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (group.rank % 2 == 0) MPI_Comm_create_group(group.comm, all, 0, made.data());
+    MPI_Comm_idup(group.comm, &made[1], &request);
+    if (group.rank % 2 == 1) MPI_Comm_create_group(group.comm, all, 0, made.data());
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (MPI_Comm& comm : made) {
+        int ranks = 1;
+        allreduce(MPI_IN_PLACE, &ranks, 1, MPI_INT, MPI_SUM, comm);
+        expect(ranks == group.size, cat(ranks, " ranks took part"));
+        MPI_Comm_free(&comm);
+    }
+    if (group.rank == 0) MPI_Comm_free(&own);
+    MPI_Group_free(&self);
+    MPI_Group_free(&all);
+});
+
 std::string own_info_keys(MPI_Comm comm) {
     MPI_Info info = MPI_INFO_NULL;
     MPI_Comm_get_info(comm, &info);

@@ -125,7 +125,8 @@ def semantics():
                   qpchain={"progress": "thread"})
 
 
-HABITS = "overlapping_buffers interleaved_buffers ignored_arguments idup_beside_own_calls info_keys"
+HABITS = ("overlapping_buffers interleaved_buffers ignored_arguments idup_beside_own_calls "
+          "idup_beside_groups info_keys")
 ERRORS = "calls_after_errors contradictory_root"
 ERROR_LINES = (
     prints(r"^qpchain: mismatch in \w+ on erring: ", least=63, most=999),
