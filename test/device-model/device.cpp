@@ -73,6 +73,16 @@ bool leads_to(const Port& from, const ibv_ah_attr& address, const Port& to) {
            answers_to(to, address.grh.dgid, from.table[address.grh.sgid_index].gid_type);
 }
 
+std::uint32_t vendor_of(Family family) {
+    switch (family) {
+        case Family::mlx5: return 0x02c9;
+        case Family::efa: return 0x1d0f;
+        case Family::broadcom: return 0x14e4;
+        case Family::generic: break;
+    }
+    return 0xffffff;  // as Soft-RoCE
+}
+
 int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* out, std::size_t) {
     const auto lock = lock_fabric();
     const Port* port = device_of(context).port(number);
@@ -84,7 +94,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* out, st
     out->active_mtu = static_cast<ibv_mtu>(std::countr_zero(port->mtu) - 7);
     out->gid_tbl_len = static_cast<int>(port->table.size());
     out->max_msg_sz = port->max_message;
-    out->pkey_tbl_len = 1;
+    out->pkey_tbl_len = static_cast<std::uint16_t>(port->pkeys.size());
     out->active_width = 2;   // 4x
     out->active_speed = 32;  // EDR
     if (port->link == Link::ethernet) {
@@ -136,6 +146,11 @@ int resolve(Device& device, const ibv_ah_attr& address, Port*& destination) {
     }
     // Ethernet resolves the neighbour now. InfiniBand finds out by timing out.
     return by_gid && !destination ? ENETUNREACH : 0;
+}
+
+bool packets_cross(const Port& from, const Port& to, std::uint64_t packet_bytes) {
+    return from.active && to.active && from.network == to.network &&
+           packet_bytes <= std::min(from.switch_mtu, to.switch_mtu);
 }
 
 extern "C" {
@@ -211,7 +226,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
     device_attr->node_guid = device_attr->sys_image_guid = ibv_get_device_guid(context->device);
     device_attr->max_mr_size = ~std::uint64_t{0};
     device_attr->page_size_cap = ~std::uint64_t{0xfff};
-    device_attr->vendor_id = efa ? 0x1d0f : device.is(Family::mlx5) ? 0x02c9 : 0xffffff;
+    device_attr->vendor_id = vendor_of(config.family);
     device_attr->max_qp = device_attr->max_cq = device_attr->max_mr = device_attr->max_pd =
         device_attr->max_ah = 1 << 18;
     device_attr->max_qp_wr = static_cast<int>(config.max_work_requests);
@@ -271,8 +286,9 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* g
 }
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* pkey) {
-    if (!device_of(context).port(port) || index != 0) return -1;
-    *pkey = 0xffff;
+    const Port* found = device_of(context).port(port);
+    if (!found || static_cast<std::size_t>(index) >= found->pkeys.size()) return -1;
+    *pkey = htobe16(found->pkeys[static_cast<std::size_t>(index)]);
     return 0;
 }
 

@@ -20,7 +20,7 @@
 
 namespace qpchain::device_model {
 
-enum class Family : std::uint8_t { generic, mlx5, efa };
+enum class Family : std::uint8_t { generic, mlx5, efa, broadcom };
 enum class Link : std::uint8_t { infiniband, ethernet };
 
 // An entry of a RoCE GID table. Only `ipv4_v2` and `ipv6_v2` reach another subnet.
@@ -33,6 +33,11 @@ struct PortConfig {
     std::uint32_t mtu = 4096;
     std::uint32_t max_message = 1U << 30;  // max_msg_sz; on EFA, the longest send
     std::vector<Gid> gids{};               // Ethernet only
+    std::vector<std::uint16_t> pkeys{0xffff};
+    // Ports on different networks resolve each other's addresses, as through a gateway or on two
+    // InfiniBand planes with one prefix, but no packet gets across.
+    std::uint8_t network = 0;
+    std::uint32_t switch_mtu = 4096;  // longer packets to or from this port are dropped
 };
 
 struct DeviceConfig {
@@ -55,9 +60,10 @@ struct DeviceConfig {
 };
 
 DeviceConfig infiniband_device();  // "ib0"
-DeviceConfig roce_device();  // "roce0": like Soft-RoCE; holes, and the routable GID at index 5
-DeviceConfig mlx5_device();  // "mlx5_0", on InfiniBand
-DeviceConfig efa_device();   // "efa_0"
+DeviceConfig roce_device();      // "roce0": like Soft-RoCE; holes, and the routable GID at index 5
+DeviceConfig mlx5_device();      // "mlx5_0", on InfiniBand
+DeviceConfig efa_device();       // "efa_0"
+DeviceConfig broadcom_device();  // "bnxt_re0", on RoCE, with the faults of rdma-core 56's provider
 
 // Forgets all devices, objects, counts, violations and faults.
 void reset(std::uint64_t seed = 1);
@@ -102,6 +108,15 @@ struct Counts {
 };
 
 Counts counts();
+
+// From the headers of the latest request that crossed a reliable connection.
+struct Marking {
+    std::uint16_t pkey = 0;
+    std::uint8_t service_level = 0;
+    std::uint8_t traffic_class = 0;
+};
+
+Marking latest_marking();
 
 enum class Call : std::uint8_t {
     any_setup,  // each of those up to modify_qp

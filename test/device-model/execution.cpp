@@ -1,5 +1,6 @@
 // Carries out requests on RC and XRC connections: one at a time and in order on each, with the
 // completions, events and error states that the InfiniBand specification gives both ends.
+#include <algorithm>
 #include <cstring>
 #include <optional>
 
@@ -42,17 +43,23 @@ const char* fault_in_connection(const QueuePair& sender, const QueuePair& peer) 
     return peer.attributes.path_mtu != sender.attributes.path_mtu ? "has another MTU" : nullptr;
 }
 
+// The top bit is full membership, which at least one end needs.
+bool keys_match(std::uint16_t one, std::uint16_t other) {
+    return ((one ^ other) & 0x7fff) == 0 && (one & 0x7fff) != 0 && ((one | other) & 0x8000) != 0;
+}
+
 // The queue pair that would acknowledge the sender's packets, if any.
-QueuePair* find_responder(const QueuePair& sender) {
+QueuePair* find_responder(const QueuePair& sender, const Request& request) {
     const Port* to = sender.destination;
-    if (!to || !to->active || !sender.port().active) return nullptr;
+    const std::uint64_t mtu = 128U << sender.attributes.path_mtu;
+    if (!to || !packets_cross(sender.port(), *to, std::min(request.bytes(), mtu))) return nullptr;
     const auto found = to->device->queue_pairs.find(sender.attributes.dest_qp_num);
     if (found == to->device->queue_pairs.end()) return nullptr;
     QueuePair& peer = *found->second;
     if (peer.state() == IBV_QPS_ERR) return nullptr;
     const char* fault = fault_in_connection(sender, peer);
     if (fault) violation(cat(sender.name(), " sends to ", peer.name(), ", which ", fault));
-    return fault ? nullptr : &peer;
+    return fault || !keys_match(sender.pkey(), peer.pkey()) ? nullptr : &peer;
 }
 
 bool select_xrc_queue(const QueuePair& sender, const Request& request, Responder& responder) {
@@ -162,9 +169,11 @@ Outcome carry_out(QueuePair& sender, Request& request, Blob& data) {
         violation(cat(sender.name(), ": ", request.bytes(), " bytes are over max_msg_sz"));
         return IBV_WC_LOC_LEN_ERR;
     }
-    QueuePair* peer = find_responder(sender);
+    QueuePair* peer = find_responder(sender, request);
     // A timeout of 0 never expires.
     if (!peer) return sender.attributes.timeout == 0 ? Outcome{} : IBV_WC_RETRY_EXC_ERR;
+    const ibv_ah_attr& route = sender.attributes.ah_attr;
+    fabric().latest_marking = {sender.pkey(), route.sl, route.grh.traffic_class};
     Responder responder{*peer};
     if (sender.type == IBV_QPT_XRC_SEND && !select_xrc_queue(sender, request, responder)) {
         return responder.break_with(IBV_EVENT_QP_REQ_ERR, IBV_WC_REM_INV_REQ_ERR);

@@ -99,6 +99,14 @@ DeviceConfig efa_device() {
             .xrc = false};
 }
 
+DeviceConfig broadcom_device() {
+    DeviceConfig device = roce_device();
+    device.name = "bnxt_re0";
+    device.family = Family::broadcom;
+    device.max_inline = 96;
+    return device;
+}
+
 void reset(std::uint64_t seed) {
     stop_device_thread();
     const auto lock = lock_fabric();
@@ -122,6 +130,11 @@ Counts counts() {
     now.objects = fabric().objects.size();
     for (const auto& device : fabric().devices) now.queue_pairs += device->queue_pairs.size();
     return now;
+}
+
+Marking latest_marking() {
+    const auto lock = lock_fabric();
+    return fabric().latest_marking;
 }
 
 void fail_call(Call call, unsigned nth, int error) {

@@ -253,6 +253,7 @@ struct QueuePair {
     ibv_qp_state state() const { return attributes.qp_state; }
     bool is_datagram() const { return type == IBV_QPT_DRIVER; }
     Port& port() const { return *device->port(attributes.port_num); }
+    std::uint16_t pkey() const { return port().pkeys[attributes.pkey_index]; }
     std::string name() const { return cat("queue pair ", number, " of node ", device->node); }
 };
 
@@ -265,6 +266,7 @@ struct Fabric {
     std::vector<CompletionQueue*> direct_completion_queues;
     std::vector<std::string> violations;
     Counts counts;
+    Marking latest_marking;
     std::uint64_t random_state = 1;
     std::uint64_t steps = 1;
     std::size_t next_to_scan = 0;
@@ -343,6 +345,7 @@ bool out_of_rnr_retries(Request& request, unsigned retries, unsigned timer_code)
 // device.cpp
 // Checks an address vector and finds the port it leads to, which may be none.
 int resolve(Device& device, const ibv_ah_attr& address, Port*& destination);
+bool packets_cross(const Port& from, const Port& to, std::uint64_t packet_bytes);
 
 // memory.cpp
 // Where `bytes` at `address` lie, if `key` grants `access` to them in `domain`. Otherwise null, and

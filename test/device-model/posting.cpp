@@ -195,6 +195,10 @@ int complete_batch(ibv_qp_ex* base) {
     for (std::size_t i = 0; i < handle.batch.size() && error == 0; ++i) {
         error = check_request(*handle.queue_pair, handle.batch[i], i);
     }
+    if (error == 0 && handle.batch.size() > 1 && handle.queue_pair->device->is(Family::broadcom)) {
+        violation("Broadcom's ibv_wr_complete finishes the header of the last request only");
+        for (Request& request : handle.batch) request.malformed = &request != &handle.batch.back();
+    }
     if (error == 0 && !handle.batch.empty()) {
         for (Request& request : handle.batch) enqueue(*handle.queue_pair, std::move(request));
         fabric().counts.extended_requests += handle.batch.size();

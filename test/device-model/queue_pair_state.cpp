@@ -103,7 +103,7 @@ const char* value_out_of_range(Device& device, const ibv_qp_attr& next, int mask
         (next.path_mtu < IBV_MTU_256 || next.path_mtu > std::countr_zero(port->mtu) - 7)) {
         return "path_mtu";
     }
-    if (next.pkey_index != 0) return "pkey_index";
+    if ((mask & IBV_QP_PKEY_INDEX) && next.pkey_index >= port->pkeys.size()) return "pkey_index";
     if (next.qkey >> 31) return "qkey";  // a privileged one
     if (next.timeout > 31) return "timeout";
     if (next.min_rnr_timer > 31) return "min_rnr_timer";

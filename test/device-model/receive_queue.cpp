@@ -59,7 +59,14 @@ int post_own_receives(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 
 int post_shared_receives(ibv_srq* queue, ibv_recv_wr* first, ibv_recv_wr** bad) {
     const auto lock = lock_fabric();
-    return post_receives(device_of(queue->context), model_of(queue).receives, first, bad);
+    const Device& device = device_of(queue->context);
+    for (const ibv_recv_wr* request = first; request; request = request->next) {
+        // The provider adds the segment that the hardware needs, but not on a shared queue.
+        if (request->num_sge == 0 && device.is(Family::broadcom)) {
+            violation("a receive on a Broadcom SRQ has no segment");
+        }
+    }
+    return post_receives(device, model_of(queue).receives, first, bad);
 }
 
 SharedQueue* create_shared_queue(ibv_pd* domain, void* queue_context, const ibv_srq_attr& wanted) {

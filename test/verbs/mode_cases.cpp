@@ -55,6 +55,25 @@ void devices_with_less() {
     }
 }
 
+void broadcom_works_by_default() {
+    for (const ReceiveMode receives : {ReceiveMode::per_peer, ReceiveMode::shared}) {
+        Setup setup = start_model({"broadcom", model::broadcom_device(), {}, receives});
+        expect_no_failures(run_contract(setup.subject()));
+        expect_clean_model();
+    }
+}
+
+void extended_posting_is_the_default_only_where_known() {
+    const auto described = [](const model::DeviceConfig& device, VerbsPosting posting = {}) {
+        return start_model({"posting", device, posting}).subject().open(0)->describe();
+    };
+    expect_contains(described(model::mlx5_device()), "extended posting");
+    expect_contains(described(model::roce_device()), "extended posting");
+    expect_contains(described(model::broadcom_device()), "classic posting");
+    expect_contains(described(model::broadcom_device(), VerbsPosting::extended),
+                    "extended posting");
+}
+
 void absent_capabilities_are_named() {
     const auto refusal = [](const Mode& mode) {
         Setup setup = start_model(mode);
@@ -181,6 +200,9 @@ void staging_is_bounded_and_fair() {
 std::vector<Case> mode_cases() {
     return {{"contract_in_every_mode", contract_in_every_mode},
             {"devices_with_less", devices_with_less},
+            {"broadcom_works_by_default", broadcom_works_by_default},
+            {"extended_posting_is_the_default_only_where_known",
+             extended_posting_is_the_default_only_where_known},
             {"absent_capabilities_are_named", absent_capabilities_are_named},
             {"small_message_costs_one_request", small_message_costs_one_request},
             {"xrc_connects_to_nodes", xrc_connects_to_nodes},

@@ -36,7 +36,11 @@ VerbsReceiveQueue::VerbsReceiveQueue(Resources& resources, const QpAttributes& a
       stride_(round_up(buffer_bytes_, cache_line)),
       lease_(resources.completions.lease(checked_receive_depth(resources.device, attributes))),
       slots_(attributes.receive_depth) {
-    if (stride_ > 0) memory_ = PinnedMemory(resources.cache, depth() * stride_);
+    // Broadcom's SRQ needs a scatter entry even in an empty receive, and to mlx5 an entry of no
+    // length means 2 GiB. So the empty receives of a shared queue all name one real buffer.
+    if (stride_ > 0 || mode_ != ReceiveMode::per_peer) {
+        memory_ = PinnedMemory(resources.cache, std::max(depth() * stride_, cache_line));
+    }
     free_.reserve(depth());
     free_all();
     if (mode_ != ReceiveMode::per_peer) create_shared_queue(xrc_domain);
@@ -131,15 +135,16 @@ void VerbsReceiveQueue::post(std::uint32_t count) {
 int VerbsReceiveQueue::post_batch(std::uint32_t count) {
     std::array<ibv_recv_wr, receives_per_call> requests;
     std::array<ibv_sge, receives_per_call> targets;
+    const bool scatters = memory_.size() > 0;
     for (std::uint32_t i = 0; i < count; ++i) {
         const std::uint32_t buffer = free_.back();
         free_.pop_back();
         requests[i] = {.wr_id = work_id(buffer),
                        .next = i + 1 < count ? &requests[i + 1] : nullptr,
                        .sg_list = &targets[i],
-                       .num_sge = stride_ > 0 ? 1 : 0};
+                       .num_sge = scatters ? 1 : 0};
         targets[i] = {reinterpret_cast<std::uintptr_t>(memory_.data()) + buffer * stride_,
-                      buffer_bytes_, stride_ > 0 ? memory_.key() : 0};
+                      std::max(buffer_bytes_, 1U), scatters ? memory_.key() : 0};
     }
     posted_ += count;
     ibv_recv_wr* refused = nullptr;

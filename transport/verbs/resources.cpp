@@ -30,6 +30,9 @@ VerbsPosting resolve_posting(Device& device) {
         return VerbsPosting::extended;
     }
     if (wanted == VerbsPosting::classic || wanted == VerbsPosting::mlx5) return wanted;
+    if (wanted == VerbsPosting::automatic && !trusts_extended_posting(device.limits())) {
+        return VerbsPosting::classic;
+    }
     if (offers_extended_posting(device)) return VerbsPosting::extended;
     if (wanted == VerbsPosting::extended) throw device.lacks("the extended posting API");
     return VerbsPosting::classic;

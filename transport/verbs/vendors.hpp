@@ -1,5 +1,5 @@
-// Every call into libefa and libmlx5. Either may be left out of a build, and then its functions
-// here say so.
+// What differs between vendors, and every call into libefa and libmlx5. Either may be left out of a
+// build, and then its functions here say so.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,17 @@
 #include "transport/verbs/handles.hpp"
 
 namespace qpchain::verbs {
+
+inline bool is_mellanox(const ibv_device_attr& device) {
+    return device.vendor_id == 0x02c9;
+}
+
+// Offering ibv_wr_* does not show that it works: Broadcom's provider spoils every request of a
+// batch but the last.
+inline bool trusts_extended_posting(const ibv_device_attr& device) {
+    constexpr std::uint32_t soft_roce = 0xffffff;
+    return is_mellanox(device) || device.vendor_id == soft_roce;
+}
 
 struct SrdLimits {
     std::uint32_t send_depth = 0;

@@ -80,7 +80,7 @@ void declare_parameters(VerbsOptions& options, Parameters& parameters) {
     parameters.push_back(choice_parameter(
         "verbs_posting", options.posting, {"auto", "classic", "extended", "mlx5"},
         "How sends are posted: ibv_post_send, ibv_wr_*, or straight into an mlx5 send ring; auto "
-        "is extended where the device has it"));
+        "is extended on mlx5 and Soft-RoCE, and otherwise classic"));
     parameters.push_back(mtu_parameter(options.mtu));
     parameters.push_back(pkey_parameter(options.pkey));
     number("verbs_service_level", options.service_level, 0, 15, "InfiniBand service level");
