@@ -118,6 +118,14 @@ void Report::show_parameters() {
         warn(diagnose_selection(found->second.text, found->second.source));
 }
 
+void show_port_settings(const VerbsPort& port) {
+    std::vector<Words> rows;
+    rows.reserve(port.settings.size());
+    for (const auto& [name, value, reason] : port.settings) rows.push_back({name, value, reason});
+    print(
+        cat("\nSettings for verbs on ", port.device, ":", port.number, "\n", format_columns(rows)));
+}
+
 void Report::show_devices() {
     std::vector<VerbsPort> ports;
     std::vector<Words> rows;
@@ -144,6 +152,9 @@ void Report::show_devices() {
     if (locked.rlim_cur != RLIM_INFINITY) limit = locked.rlim_cur;
     print(cat("\nRDMA devices (locked memory: ", limit ? format_bytes(*limit) : "unlimited", ")\n",
               format_columns(rows)));
+    for (const VerbsPort& port : ports) {
+        if (port.chosen) show_port_settings(port);
+    }
     warn(diagnose_ports(ports));
     warn(diagnose_locked_memory(limit, usable));
 }

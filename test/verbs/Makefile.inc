@@ -26,7 +26,8 @@ test_verbs_model_test_SOURCES = \
     test/verbs/mlx5_cases.cpp \
     test/verbs/mode_cases.cpp \
     test/verbs/model_test.cpp \
-    test/verbs/port_cases.cpp
+    test/verbs/port_cases.cpp \
+    test/verbs/site_cases.cpp
 test_verbs_model_test_LDADD = $(verbs_model_libraries) $(CMOCKA_LIBS)
 test_verbs_mlx5_post_cost_SOURCES = test/verbs/mlx5_post_cost.cpp
 test_verbs_mlx5_post_cost_LDADD = $(verbs_model_libraries)

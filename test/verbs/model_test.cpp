@@ -25,7 +25,7 @@ int main(int count, char** arguments) {
     using namespace qpchain::verbs_test;
     std::vector<Case> cases;
     for (const auto& group :
-         {mode_cases(), port_cases(), cache_cases(), fault_cases(), mlx5_cases()}) {
+         {mode_cases(), port_cases(), site_cases(), cache_cases(), fault_cases(), mlx5_cases()}) {
         cases.insert(cases.end(), group.begin(), group.end());
     }
     std::vector<CMUnitTest> tests;

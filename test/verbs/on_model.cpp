@@ -1,9 +1,7 @@
 #include "test/verbs/on_model.hpp"
 
-#include <dirent.h>
-#include <unistd.h>
-
 #include <cstdlib>
+#include <filesystem>
 
 namespace qpchain::verbs_test {
 namespace {
@@ -33,15 +31,12 @@ public:
     Folder(const Folder&) = delete;
     Folder& operator=(const Folder&) = delete;
     ~Folder() {
-        clear();
-        rmdir(path.c_str());
+        std::error_code ignored;
+        std::filesystem::remove_all(path, ignored);
     }
 
     void clear() const {
-        DIR* folder = opendir(path.c_str());
-        if (folder == nullptr) return;
-        while (const dirent* entry = readdir(folder)) unlinkat(dirfd(folder), entry->d_name, 0);
-        closedir(folder);
+        for (const auto& entry : std::filesystem::directory_iterator(path)) remove_all(entry);
     }
 
     std::string path;
@@ -98,6 +93,12 @@ Setup start_model(const Mode& mode, std::uint64_t seed, unsigned nodes) {
             expect_contains(violation, "rkey");
     };
     return setup;
+}
+
+const std::string& scratch_folder() {
+    static const Folder folder;
+    folder.clear();
+    return folder.path;
 }
 
 void expect_clean_model() {

@@ -24,6 +24,9 @@ Setup start_model(const Mode& mode, std::uint64_t seed = 1, unsigned nodes = 2);
 // Throws an Error if the model was misused or anything is still open.
 void expect_clean_model();
 
+// An empty folder that is removed at exit.
+const std::string& scratch_folder();
+
 // Runs `body` in each mode, from a fresh model to a clean one.
 void in_every_mode(const std::function<void(const Mode&, Setup&)>& body);
 
@@ -39,6 +42,7 @@ struct Case {
 
 std::vector<Case> mode_cases();
 std::vector<Case> port_cases();
+std::vector<Case> site_cases();
 std::vector<Case> cache_cases();
 std::vector<Case> fault_cases();
 std::vector<Case> mlx5_cases();

@@ -8,6 +8,7 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/handles.hpp \
     transport/verbs/locality.cpp transport/verbs/locality.hpp \
     transport/verbs/names.cpp transport/verbs/names.hpp \
+    transport/verbs/port_settings.cpp transport/verbs/port_settings.hpp \
     transport/verbs/ports.cpp transport/verbs/ports.hpp \
     transport/verbs/poster.cpp transport/verbs/poster.hpp \
     transport/verbs/queue_pair.cpp transport/verbs/queue_pair.hpp \
@@ -18,6 +19,8 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/send_queue.cpp transport/verbs/send_queue.hpp \
     transport/verbs/srd_endpoint.cpp transport/verbs/srd_endpoint.hpp \
     transport/verbs/srd_queue_pair.cpp transport/verbs/srd_queue_pair.hpp \
+    transport/verbs/sysfs.cpp transport/verbs/sysfs.hpp \
+    transport/verbs/ucx_config.cpp transport/verbs/ucx_config.hpp \
     transport/verbs/vendors.cpp transport/verbs/vendors.hpp \
     transport/verbs/verbs_options.cpp \
     transport/verbs/verbs_transport.cpp transport/verbs/verbs_transport.hpp \

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <ctime>
 
+#include "transport/verbs/names.hpp"
+
 namespace qpchain::verbs {
 namespace {
 
@@ -71,8 +73,10 @@ Identity Device::reachable(Bytes& peer_identity) const {
         throw Error(cat(name_, " is on ", name_of(identity_.fabric), ", the peer on ",
                         name_of(peer->fabric)));
     }
-    if (peer->pkey != identity_.pkey) {
-        throw Error(cat(name_, " is in partition ", identity_.pkey, ", the peer in ", peer->pkey));
+    if (partition_of(peer->pkey) != partition_of(identity_.pkey) ||
+        !is_full_member(peer->pkey | identity_.pkey)) {
+        throw Error(cat(name_, " has P_Key ", format_pkey(identity_.pkey), ", the peer ",
+                        format_pkey(peer->pkey)));
     }
     constexpr std::size_t subnet_bytes = 8;
     if (identity_.fabric == Fabric::infiniband &&
@@ -86,13 +90,13 @@ ibv_ah_attr Device::route_to(const Identity& peer) const {
     ibv_ah_attr route{};
     route.port_num = port_.summary.number;
     route.dlid = peer.lid;
-    route.sl = options_.service_level;
+    route.sl = port_.service_level;
     if (identity_.needs_global_route != 0 || peer.needs_global_route != 0) {
         route.is_global = 1;
         std::memcpy(route.grh.dgid.raw, peer.gid, sizeof peer.gid);
         route.grh.sgid_index = port_.summary.gid_index;
         route.grh.hop_limit = 64;
-        route.grh.traffic_class = options_.traffic_class;
+        route.grh.traffic_class = port_.traffic_class;
     }
     return route;
 }

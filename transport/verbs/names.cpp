@@ -1,5 +1,7 @@
 #include "transport/verbs/names.hpp"
 
+#include <charconv>
+
 #include "support/text.hpp"
 
 namespace qpchain::verbs {
@@ -47,6 +49,22 @@ std::string name_of(ibv_event_type event) {
         case IBV_EVENT_SRQ_ERR: return "IBV_EVENT_SRQ_ERR";
         default: return cat("ibv_event_type ", static_cast<int>(event));
     }
+}
+
+std::string format_pkey(std::uint16_t pkey) {
+    std::array<char, 4> digits{};
+    const auto end = std::to_chars(digits.begin(), digits.end(), pkey, 16).ptr;
+    return "0x" + std::string(digits.begin(), end);
+}
+
+std::optional<std::uint16_t> parse_decimal_or_hex(std::string_view text) {
+    const std::string digits = lower_case(trim(text));
+    const bool hex = digits.starts_with("0x");
+    const char* end = digits.data() + digits.size();
+    std::uint16_t number = 0;
+    const auto result = std::from_chars(digits.data() + (hex ? 2 : 0), end, number, hex ? 16 : 10);
+    if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+    return number;
 }
 
 }  // namespace qpchain::verbs

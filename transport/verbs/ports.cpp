@@ -1,6 +1,5 @@
 #include "transport/verbs/ports.hpp"
 
-#include <arpa/inet.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -9,12 +8,11 @@
 #include <tuple>
 
 #include "transport/verbs/locality.hpp"
+#include "transport/verbs/port_settings.hpp"
 #include "transport/verbs/vendors.hpp"
 
 namespace qpchain::verbs {
 namespace {
-
-constexpr std::uint16_t partition_bits = 0x7fff;  // the top bit says full or limited membership
 
 std::string state_name(ibv_port_state state) {
     switch (state) {
@@ -40,61 +38,6 @@ std::uint32_t megabits_of(const ibv_port_attr& port) {
     return decode(lanes, port.active_width) * decode(lane_rates, port.active_speed);
 }
 
-struct GidKind {
-    Fabric fabric;
-    bool link_local;
-
-    // Any routable RoCE v2 address beats a link-local one, and that beats RoCE v1.
-    auto merit() const { return std::tuple(fabric > Fabric::roce_v1, !link_local, fabric); }
-};
-
-GidKind kind_of(const ibv_gid_entry& entry) {
-    constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-    const std::uint8_t* raw = entry.gid.raw;
-    if (entry.gid_type == IBV_GID_TYPE_IB) return {Fabric::infiniband, false};
-    if (entry.gid_type == IBV_GID_TYPE_ROCE_V1) return {Fabric::roce_v1, true};
-    if (std::equal(ipv4_prefix.begin(), ipv4_prefix.end(), raw)) {
-        return {Fabric::roce_v2_ipv4, raw[12] == 169 && raw[13] == 254};
-    }
-    return {Fabric::roce_v2_ipv6, raw[0] == 0xfe && (raw[1] & 0xc0) == 0x80};
-}
-
-void choose_gid(Port& port, const VerbsOptions& options) {
-    // A queue pair names its GID in 8 bits. Only Ethernet has a choice worth searching for.
-    const int table = std::min(port.attributes.gid_tbl_len, 256);
-    const bool search = !options.gid_index && port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-    const int first = options.gid_index.value_or(0);
-    std::optional<GidKind> best;
-    for (int index = first; index < table && (search || index == first); ++index) {
-        ibv_gid_entry entry{};
-        if (ibv_query_gid_ex(port.context.get(), port.summary.number, index, &entry, 0) != 0) {
-            continue;  // tables have holes
-        }
-        const GidKind kind = kind_of(entry);
-        if (best && kind.merit() <= best->merit()) continue;
-        best = kind;
-        port.gid = entry.gid;
-        port.summary.gid_index = static_cast<std::uint8_t>(index);
-    }
-    if (!best) throw Error(search ? "it has no GID" : cat("it has no GID at index ", first));
-    port.fabric = options.protocol == VerbsProtocol::srd ? Fabric::efa : best->fabric;
-    port.link_local = best->link_local;
-    port.summary.link = name_of(port.fabric);
-    std::array<char, INET6_ADDRSTRLEN> text{};
-    port.summary.gid = inet_ntop(AF_INET6, port.gid.raw, text.data(), text.size());
-}
-
-void choose_pkey(Port& port, std::uint16_t wanted) {
-    for (std::uint16_t index = 0; index < port.attributes.pkey_tbl_len; ++index) {
-        __be16 key = 0;
-        if (ibv_query_pkey(port.context.get(), port.summary.number, index, &key) != 0) continue;
-        port.pkey = be16toh(key) & partition_bits;
-        port.pkey_index = index;
-        if (wanted == 0 || port.pkey == (wanted & partition_bits)) return;
-    }
-    if (wanted != 0) throw Error(cat("it is not in the partition of verbs_pkey ", wanted));
-}
-
 void check_capabilities(const Port& port, const VerbsOptions& options) {
     ibv_context* context = port.context.get();
     if (context->device->transport_type == IBV_TRANSPORT_IWARP) {
@@ -109,7 +52,7 @@ void check_capabilities(const Port& port, const VerbsOptions& options) {
 }
 
 // Throws an Error that says why the port cannot be used.
-void examine(Port& port, const VerbsOptions& options) {
+void examine(Port& port, const VerbsOptions& options, const UcxConfig& ucx) {
     VerbsPort& summary = port.summary;
     if (const int code = ibv_query_port(port.context.get(), summary.number, &port.attributes)) {
         throw system_failure("ibv_query_port", code);
@@ -126,14 +69,15 @@ void examine(Port& port, const VerbsOptions& options) {
     }
     check_capabilities(port, options);
     if (port.attributes.state != IBV_PORT_ACTIVE) throw Error("the port is " + summary.state);
-    choose_gid(port, options);
-    choose_pkey(port, options.pkey);
+    choose_settings(port, options, ucx);
 }
 
-void add_ports_of(ibv_device* device, const VerbsOptions& options, std::vector<Port>& ports) {
+void add_ports_of(const std::shared_ptr<ibv_device>& device, const VerbsOptions& options,
+                  const UcxConfig& ucx, std::vector<Port>& ports) {
     Port common;
-    common.summary.device = ibv_get_device_name(device);
-    Handle<ibv_context> context(ibv_open_device(device));
+    common.device = device;
+    common.summary.device = ibv_get_device_name(device.get());
+    Handle<ibv_context> context(ibv_open_device(device.get()));
     if (const int code = context ? ibv_query_device(context.get(), &common.limits) : errno;
         code != 0 || !context) {
         common.summary.reason = system_failure("cannot open it", code).what();
@@ -145,11 +89,44 @@ void add_ports_of(ibv_device* device, const VerbsOptions& options, std::vector<P
         Port& port = ports.emplace_back(common);
         port.summary.number = static_cast<std::uint8_t>(number);
         try {
-            examine(port, options);
+            examine(port, options, ucx);
             port.summary.usable = true;
         } catch (const Error& error) {
             port.summary.reason = error.what();
         }
+    }
+}
+
+// The parameters that ask for something which only some devices have.
+std::vector<std::string> requests_in(const VerbsOptions& options) {
+    std::vector<std::string> requests;
+    if (!options.device.empty()) requests.push_back("verbs_device=" + options.device);
+    if (options.port != 0) requests.push_back(cat("port ", options.port));
+    if (options.gid_index) requests.push_back(cat("verbs_gid_index=", *options.gid_index));
+    if (options.pkey.value_or(0) != 0) requests.push_back(cat("verbs_pkey=", *options.pkey));
+    if (options.protocol == VerbsProtocol::srd) requests.emplace_back("verbs_protocol=srd");
+    if (options.posting == VerbsPosting::extended) requests.emplace_back("verbs_posting=extended");
+    if (options.posting == VerbsPosting::mlx5) requests.emplace_back("verbs_posting=mlx5");
+    return requests;
+}
+
+// A port that conflicts with UCX's settings is not used. But those must not stop a job, so if the
+// user asked for verbs, the ports with the fewest conflicts remain.
+void exclude_conflicting(std::vector<Port>& ports, const VerbsOptions& options) {
+    const auto badness = [](const Port& port) {
+        return std::pair(port.unlisted, port.conflicts.size());
+    };
+    std::pair<bool, std::size_t> tolerated{false, 0};
+    if (!options.by_default || !requests_in(options).empty()) {
+        tolerated = {true, SIZE_MAX};
+        for (const Port& port : ports) {
+            if (port.summary.usable) tolerated = std::min(tolerated, badness(port));
+        }
+    }
+    for (Port& port : ports) {
+        if (!port.summary.usable || badness(port) <= tolerated) continue;
+        port.summary.usable = false;
+        port.summary.reason = join(port.conflicts);
     }
 }
 
@@ -178,7 +155,7 @@ void mark_choice(std::vector<Port>& ports) {
         "the fastest port of the best kind", "another port is faster or of a better kind");
     if (best.front()->context != best.back()->context) {
         const Locality locality;
-        keep_highest([&](const Port& port) { return locality.shared_cpus(port.context->device); },
+        keep_highest([&](const Port& port) { return locality.shared_cpus(port.device.get()); },
                      "the nearest to this process", "another port is nearer to this process");
     }
     if (best.size() > 1) why = "the first of equal ports";
@@ -218,11 +195,14 @@ std::optional<std::uint64_t> locked_memory_limit() {
 std::vector<Port> survey_ports(const VerbsOptions& options) {
     refuse_tiny_memory_limit();
     int count = 0;
-    const Handle<ibv_device*> devices(ibv_get_device_list(&count));
+    const std::shared_ptr<ibv_device*> devices = Handle<ibv_device*>(ibv_get_device_list(&count));
     // ENOSYS is a kernel without RDMA.
     if (!devices && errno != ENOSYS) throw system_failure("ibv_get_device_list");
     std::vector<Port> ports;
-    for (int i = 0; devices && i < count; ++i) add_ports_of(devices.get()[i], options, ports);
+    if (!devices || count == 0) return ports;
+    const UcxConfig ucx;
+    for (int i = 0; i < count; ++i) add_ports_of({devices, devices.get()[i]}, options, ucx, ports);
+    exclude_conflicting(ports, options);
     mark_choice(ports);
     return ports;
 }
@@ -237,14 +217,7 @@ Port choose_port(const VerbsOptions& options) {
     }
     const std::string why =
         reasons.empty() ? "no RDMA device" : cat("no usable RDMA port (", join(reasons, "; "), ")");
-    std::vector<std::string> requests;
-    if (!options.device.empty()) requests.push_back("verbs_device=" + options.device);
-    if (options.port != 0) requests.push_back(cat("port ", options.port));
-    if (options.gid_index) requests.push_back(cat("verbs_gid_index=", *options.gid_index));
-    if (options.pkey != 0) requests.push_back(cat("verbs_pkey=", options.pkey));
-    if (options.protocol == VerbsProtocol::srd) requests.emplace_back("verbs_protocol=srd");
-    if (options.posting == VerbsPosting::extended) requests.emplace_back("verbs_posting=extended");
-    if (options.posting == VerbsPosting::mlx5) requests.emplace_back("verbs_posting=mlx5");
+    const std::vector<std::string> requests = requests_in(options);
     if (requests.empty()) throw Error(why);
     throw UnsupportedRequest(cat(parameter_prefix, join(requests), ": ", why));
 }

@@ -13,8 +13,17 @@ enum class Fabric : std::uint8_t { efa, roce_v1, roce_v2_ipv6, roce_v2_ipv4, inf
 
 std::string_view name_of(Fabric fabric);
 
+// Two ports can talk if they are in one partition and at least one is a full member of it.
+constexpr std::uint16_t partition_of(std::uint16_t pkey) {
+    return pkey & 0x7fff;
+}
+constexpr bool is_full_member(std::uint16_t pkey) {
+    return (pkey & 0x8000) != 0;
+}
+
 struct Port {
     VerbsPort summary;
+    std::shared_ptr<ibv_device> device;    // keeps the device list alive
     std::shared_ptr<ibv_context> context;  // shared by the ports of a device
     ibv_device_attr limits{};
     ibv_port_attr attributes{};
@@ -23,6 +32,10 @@ struct Port {
     bool link_local = false;  // a RoCE port without a routable address
     std::uint16_t pkey = 0;
     std::uint16_t pkey_index = 0;
+    std::uint8_t service_level = 0;
+    std::uint8_t traffic_class = 0;
+    std::vector<std::string> conflicts;  // with the site's settings for UCX
+    bool unlisted = false;               // one of those is with UCX_NET_DEVICES
 };
 
 // Marks at most one as chosen.

@@ -1,5 +1,4 @@
-#include <charconv>
-
+#include "transport/verbs/names.hpp"
 #include "transport/verbs/verbs_transport.hpp"
 
 namespace qpchain {
@@ -7,7 +6,8 @@ namespace {
 
 Parameter device_parameter(VerbsOptions& options) {
     return {"verbs_device", "auto",
-            "RDMA device and port, as name or name:port; auto takes the fastest, then the nearest",
+            "RDMA device and port, as name or name:port; auto takes the fastest, then the nearest, "
+            "of those that UCX_NET_DEVICES allows",
             [&options](std::string_view text) {
                 const auto parts = split(text, ':');
                 const std::uint64_t port =
@@ -22,17 +22,19 @@ Parameter device_parameter(VerbsOptions& options) {
             }};
 }
 
-Parameter gid_parameter(std::optional<std::uint8_t>& index) {
-    return {"verbs_gid_index", "auto",
-            "Entry of the port's GID table; auto prefers RoCE v2 with IPv4 (auto, 0 to 255)",
-            [&index](std::string_view text) {
+template <class Number>
+Parameter number_or_auto(std::string name, std::optional<Number>& value, std::uint16_t most,
+                         const std::string& help) {
+    return {std::move(name), "auto", cat(help, " (auto, 0 to ", most, ")"),
+            [&value, most](std::string_view text) {
                 if (lower_case(trim(text)) == "auto") {
-                    index.reset();
+                    value.reset();
                     return std::string("auto");
                 }
-                const auto number = parse_number(trim(text));
-                if (!number || *number > 255) throw Error("use auto or a number from 0 to 255");
-                index = static_cast<std::uint8_t>(*number);
+                const auto number = verbs::parse_decimal_or_hex(text);
+                if (!number || *number > most)
+                    throw Error(cat("use auto or a number from 0 to ", most));
+                value = static_cast<Number>(*number);
                 return cat(*number);
             }};
 }
@@ -49,22 +51,6 @@ Parameter mtu_parameter(std::uint32_t& mtu) {
             }};
 }
 
-// Subnet managers write partition keys in hexadecimal.
-Parameter pkey_parameter(std::uint16_t& pkey) {
-    return {"verbs_pkey", "0", "InfiniBand partition key; 0 takes the port's first (0 to 0xffff)",
-            [&pkey](std::string_view text) {
-                const std::string digits = lower_case(trim(text));
-                const bool hex = digits.starts_with("0x");
-                const char* end = digits.data() + digits.size();
-                const auto result =
-                    std::from_chars(digits.data() + (hex ? 2 : 0), end, pkey, hex ? 16 : 10);
-                if (result.ec != std::errc{} || result.ptr != end) {
-                    throw Error("use a number from 0 to 0xffff");
-                }
-                return cat(pkey);
-            }};
-}
-
 }  // namespace
 
 void declare_parameters(VerbsOptions& options, Parameters& parameters) {
@@ -73,19 +59,29 @@ void declare_parameters(VerbsOptions& options, Parameters& parameters) {
         parameters.push_back(number_parameter(name, value, least, most, help));
     };
     parameters.push_back(device_parameter(options));
-    parameters.push_back(gid_parameter(options.gid_index));
+    parameters.push_back(number_or_auto("verbs_gid_index", options.gid_index, 255,
+                                        "Entry of the port's GID table; auto follows "
+                                        "UCX_IB_GID_INDEX, else prefers RoCE v2 with IPv4"));
     parameters.push_back(same_on_all_ranks(
         choice_parameter("verbs_protocol", options.protocol, {"rc", "srd"},
                          "Reliable connections, or the reliable datagrams of AWS EFA")));
     parameters.push_back(choice_parameter(
-        "verbs_posting", options.posting, {"auto", "classic", "extended", "mlx5"},
+        "verbs_posting", options.posting,
+        {verbs::posting_names.begin(), verbs::posting_names.end()},
         "How sends are posted: ibv_post_send, ibv_wr_*, or straight into an mlx5 send ring; auto "
         "is extended on mlx5 and Soft-RoCE, and otherwise classic"));
     parameters.push_back(mtu_parameter(options.mtu));
-    parameters.push_back(pkey_parameter(options.pkey));
-    number("verbs_service_level", options.service_level, 0, 15, "InfiniBand service level");
-    number("verbs_traffic_class", options.traffic_class, 0, 255,
-           "RoCE traffic class, which is 4 times the DSCP plus the ECN bits");
+    parameters.push_back(
+        number_or_auto("verbs_pkey", options.pkey, 0xffff,
+                       "InfiniBand partition key; 0 takes the port's first; auto follows "
+                       "UCX_IB_PKEY, else takes the first with full membership"));
+    parameters.push_back(
+        number_or_auto("verbs_service_level", options.service_level, 15,
+                       "InfiniBand service level; auto follows UCX_IB_SL, else is 0"));
+    parameters.push_back(
+        number_or_auto("verbs_traffic_class", options.traffic_class, 255,
+                       "RoCE traffic class, which is 4 times the DSCP plus the ECN bits; auto "
+                       "follows UCX_IB_TRAFFIC_CLASS, else is 106 on RoCE v2"));
     number("verbs_timeout", options.timeout, 1, 31,
            "A packet is sent again after 4.096 us times 2 to this power");
     number("verbs_retry_count", options.retry_count, 0, 7,

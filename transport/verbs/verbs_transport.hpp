@@ -18,16 +18,17 @@ namespace qpchain {
 enum class VerbsProtocol : std::uint8_t { rc, srd };
 enum class VerbsPosting : std::uint8_t { automatic, classic, extended, mlx5 };
 
+// The device and the optional values, where left out, follow the site's settings for UCX.
 struct VerbsOptions {
     std::string device;     // empty: choose one
     std::uint8_t port = 0;  // 0: choose one
     std::optional<std::uint8_t> gid_index;
     VerbsProtocol protocol = VerbsProtocol::rc;
     VerbsPosting posting = VerbsPosting::automatic;
-    std::uint32_t mtu = 0;   // 0: the port's
-    std::uint16_t pkey = 0;  // 0: the port's first
-    std::uint8_t service_level = 0;
-    std::uint8_t traffic_class = 0;
+    std::uint32_t mtu = 0;              // 0: the port's
+    std::optional<std::uint16_t> pkey;  // 0: the port's first
+    std::optional<std::uint8_t> service_level;
+    std::optional<std::uint8_t> traffic_class;
     std::uint8_t timeout = 18;
     std::uint8_t retry_count = 7;
     std::uint8_t rnr_retry = 7;
@@ -41,6 +42,8 @@ struct VerbsOptions {
     // No parameter: a folder that only this job's ranks on this node share, and that the launcher
     // removes. They meet there to share an XRC domain. If empty, each process has its own.
     std::string node_directory;
+    // No parameter: the user did not list this transport, so UCX's settings may rule it out.
+    bool by_default = false;
 };
 
 void declare_parameters(VerbsOptions& options, Parameters& parameters);
@@ -51,6 +54,12 @@ std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, Mem
                                                 std::function<void(const std::string&)> warn);
 
 struct VerbsPort {
+    struct Setting {
+        std::string name;
+        std::string value;
+        std::string reason;
+    };
+
     std::string device;
     std::uint8_t number = 0;  // 0 if the device could not be opened
     std::string state;        // "active", "down", ...
@@ -61,11 +70,16 @@ struct VerbsPort {
     std::string gid;
     bool usable = false;
     bool chosen = false;
-    std::string reason;  // why it is chosen, passed over or unusable
+    std::string reason;             // why it is chosen, passed over or unusable
+    std::vector<Setting> settings;  // how it would be used
 };
 
 // Every port of the machine, judged as open_verbs_transport would. Throws an Error if the devices
 // cannot be listed.
 std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options);
+
+// An adapter of this node that an MPI library drives through an interface of its own, faster than
+// verbs or UCX would: "EFA (rdmap0s6)", or likewise for Omni-Path or Slingshot. Empty if none.
+std::string find_mpi_native_adapter();
 
 }  // namespace qpchain
