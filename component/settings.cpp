@@ -11,13 +11,18 @@ constexpr std::array<std::string_view, 4> transport_names{"shm", "verbs", "ucx",
 // Longer values are compared by their beginning and a hash, so that the greeting fits a letter.
 constexpr std::size_t longest_compared_value = 400;
 
-std::string parse_transports(std::vector<TransportKind>& transports, std::string_view text) {
+// Ranks compare `auto` as the full list, since each pair settles its transport anyway.
+std::string parse_transports(Settings& settings, std::string_view text) {
+    settings.verbs.by_default = settings.automatic_transports = lower_case(trim(text)) == "auto";
+    const std::string list =
+        settings.automatic_transports ? join(transport_names, ",") : std::string(text);
+    std::vector<TransportKind>& transports = settings.transports;
     transports.clear();
-    for (const std::string_view name : split(text, ',')) {
+    for (const std::string_view name : split(list, ',')) {
         const auto* found =
             std::find(transport_names.begin(), transport_names.end(), lower_case(name));
         if (found == transport_names.end())
-            throw Error("list one or more of " + join(transport_names));
+            throw Error("use auto, or list one or more of " + join(transport_names));
         transports.push_back(static_cast<TransportKind>(found - transport_names.begin()));
     }
     std::sort(transports.begin(), transports.end());
@@ -48,6 +53,20 @@ void check_consistency(const Settings& settings) {
     }
 }
 
+// On EFA, Omni-Path and Slingshot, verbs would make a system call for each post or not work, and
+// UCX would end on TCP. A parameter that names a device or protocol shows that the user wants that.
+void defer_to_mpi_library(TransportKind kind, const Settings& settings) {
+    const bool wanted =
+        kind == TransportKind::ucx
+            ? !settings.ucx.devices.empty()
+            : !settings.verbs.device.empty() || settings.verbs.protocol == VerbsProtocol::srd;
+    if (!settings.automatic_transports || wanted) return;
+    if (const std::string adapter = find_mpi_native_adapter(); !adapter.empty()) {
+        throw Error(cat("the MPI library has a faster path on ", adapter, "; to override, list ",
+                        name_of(kind), " in ", parameter_prefix, "transports"));
+    }
+}
+
 }  // namespace
 
 std::string_view name_of(TransportKind kind) {
@@ -56,13 +75,12 @@ std::string_view name_of(TransportKind kind) {
 
 Parameters declare_parameters(Settings& settings) {
     Parameters parameters{
-        same_on_all_ranks({"transports", join(transport_names, ","),
-                           "Transports that a pair of ranks may use. It takes the first of shm, "
-                           "verbs, ucx and pml "
-                           "that is listed and works",
-                           [&settings](std::string_view text) {
-                               return parse_transports(settings.transports, text);
-                           }}),
+        same_on_all_ranks(
+            {"transports", "auto",
+             "Transports that a pair of ranks may use. It takes the first of shm, verbs, ucx and "
+             "pml that is listed and works. auto is all four, but only shm and pml on EFA, "
+             "Omni-Path and Slingshot",
+             [&settings](std::string_view text) { return parse_transports(settings, text); }}),
         choice_parameter(
             "progress", settings.progress, {"auto", "thread", "inline"},
             "What advances nonblocking collectives between MPI calls: a thread if a core is spare, "
@@ -107,8 +125,11 @@ std::unique_ptr<Transport> open_transport(TransportKind kind, const Settings& se
     switch (kind) {
         case TransportKind::shm: return open_shm_transport(settings.shm);
         case TransportKind::verbs:
+            defer_to_mpi_library(kind, settings);
             return open_verbs_transport(settings.verbs, services.watcher, services.warn);
-        case TransportKind::ucx: return open_ucx_transport(settings.ucx, services.watcher);
+        case TransportKind::ucx:
+            defer_to_mpi_library(kind, settings);
+            return open_ucx_transport(settings.ucx, services.watcher);
         case TransportKind::pml: break;
     }
     if (services.mailbox == nullptr) throw Error("pml exists only inside an MPI job");

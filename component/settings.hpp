@@ -26,6 +26,8 @@ struct Settings {
     // In order of preference, whatever order the user gave.
     std::vector<TransportKind> transports{TransportKind::shm, TransportKind::verbs,
                                           TransportKind::ucx, TransportKind::pml};
+    // `auto`: all of them, but verbs and ucx give way where the MPI library has a faster path.
+    bool automatic_transports = true;
     ProgressMode progress = ProgressMode::automatic;
     bool reproducible = false;
     bool report = false;

@@ -55,9 +55,11 @@ def on_one_machine(launcher):
              "credit_stalls receiver_not_ready=1000 sample_world run_ahead=1000 barrier_holds",
              no_retry | SMALL_PIECES | {"receive_queues": TINY_QUEUES},
              proofs=(all_roles("verbs"),), seconds=300)
-    # With no transport named, as on a cluster.
+    # With no transport named, as on a cluster. Then UCX_NET_DEVICES decides whether verbs is used.
     yield forcing(Job("verbs/with-shm", (3, 2), "sample_world matrix_product", over="shm verbs",
+                      qpchain={"ucx_devices": "lo"}, environment={"UCX_NET_DEVICES": "all"},
                       round_robin=True, seconds=300), by_level(algorithms), only=False)
+    yield Job("verbs/left-out-by-the-site", (1, 1), "barriers=5", over="ucx")
     # Root is exempt from the limit unless it gives up the capability.
     yield Job("verbs/locked-memory-limit", 3, "four_mib sample_world", over="verbs pml",
               qpchain={"transports": "verbs,pml"}, proofs=(one_message("locked", "64"),),

@@ -89,6 +89,7 @@ TEST_CASE(ranks_compare_meanings_and_not_spellings) {
         return apply_one(settings, name, value);
     };
     EXPECT_EQUAL(agreed("transports", "PML, shm"), agreed("transports", "shm,pml"));
+    EXPECT_EQUAL(agreed("transports", "Auto"), agreed("transports", "shm,verbs,ucx,pml"));
     EXPECT_EQUAL(agreed("run_ahead", "64k"), agreed("run_ahead", "65536"));
     EXPECT_EQUAL(agreed("progress", "thread"), agreed("progress", "inline"));
     EXPECT(agreed("reproducible", "1") != agreed("reproducible", "0"));
