@@ -312,7 +312,7 @@ def without_verbs(launcher):
 
 def documented(parameters):
     """ompi_info shows the public parameters with their defaults, and explains every one."""
-    defaults = {"priority": "75", "transports": "shm,verbs,ucx,pml", "progress": "auto",
+    defaults = {"priority": "75", "transports": "auto", "progress": "auto",
                 "reproducible": "0", "stall_seconds": "300", "report": "0",
                 "allreduce_algorithm": "auto"}
     for name, default in defaults.items():
