@@ -6,6 +6,7 @@ libqp_setup_la_SOURCES = \
     qp-setup/landing_pool.cpp qp-setup/landing_pool.hpp \
     qp-setup/link.cpp qp-setup/link.hpp \
     qp-setup/network.cpp qp-setup/network.hpp \
+    qp-setup/path_search.cpp qp-setup/path_search.hpp \
     qp-setup/receive_queues.cpp \
     qp-setup/role.hpp \
     qp-setup/roles/barrier.cpp \

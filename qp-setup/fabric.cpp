@@ -28,6 +28,25 @@ void Fabric::open(Mailbox& mailbox) {
     }
 }
 
+void Fabric::open_other_ports() {
+    tried_other_ports_ = true;
+    for (std::unique_ptr<Transport>& transport : transport_->open_other_ports())
+        other_ports_.emplace_back(source_, table_).transport_ = std::move(transport);
+}
+
+TransportCounters Fabric::counters() const {
+    TransportCounters total = transport_->counters();
+    for (const Fabric& port : other_ports_) {
+        const TransportCounters& more = port.transport_->counters();
+        total.work_requests += more.work_requests;
+        total.doorbells += more.doorbells;
+        total.registrations += more.registrations;
+        total.registration_hits += more.registration_hits;
+        total.receive_memory_bytes += more.receive_memory_bytes;
+    }
+    return total;
+}
+
 std::shared_ptr<Receives> Fabric::receives_for(Role role, const QueueShape& shape) {
     std::shared_ptr<Receives> own;
     std::shared_ptr<Receives>& receives = shape.mode == ReceiveMode::per_peer

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "qp-setup/landing_pool.hpp"
 #include "qp-setup/setup_table.hpp"
@@ -52,6 +53,14 @@ public:
     Transport* transport() const { return transport_.get(); }
     const std::string& refusal() const { return refusal_; }
 
+    // The same transport on the process's other ports, for peers that this one does not reach.
+    // Queues and registrations belong to one port, so each is a fabric of its own.
+    bool tried_other_ports() const { return tried_other_ports_; }
+    void open_other_ports();
+    std::vector<Fabric>& other_ports() { return other_ports_; }
+    // Over all ports.
+    TransportCounters counters() const;
+
     // A new queue in per-peer mode, otherwise the role's shared one.
     std::shared_ptr<Receives> receives_for(Role role, const QueueShape& shape);
     // Null if the transport has no writes.
@@ -65,6 +74,8 @@ private:
     std::string refusal_;
     std::array<std::shared_ptr<Receives>, role_count> shared_receives_;
     std::weak_ptr<LandingPool> landing_pool_;
+    std::vector<Fabric> other_ports_;
+    bool tried_other_ports_ = false;
 };
 
 }  // namespace qpchain

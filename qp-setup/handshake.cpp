@@ -13,6 +13,10 @@ bool is_refusal(const HandshakeHeader& header) {
     return (header.flags & HandshakeHeader::refused) != 0;
 }
 
+RemotePort port_in(const HandshakeHeader& header, Blob identity) {
+    return {std::move(identity), (header.flags & HandshakeHeader::can_share_receives) != 0};
+}
+
 }  // namespace
 
 Handshake::Handshake(Link& link, Network& network)
@@ -68,6 +72,9 @@ void Handshake::receive(Bytes message) {
             // The peer may be trying this transport for a role that it cannot yet tell us of.
             ++unfinished_;
             return;
+        case HandshakeKind::path:
+            if (!reaches_[header->fabric].identity || reaches_[header->fabric].path) break;
+            return search_on(header->fabric).receive(message);
         case HandshakeKind::offer:
         case HandshakeKind::verdict:
             if (negotiation_of(role).replies.size() > 2 * reaches_.size()) break;
@@ -163,11 +170,16 @@ bool Handshake::choose(Role role) {
         move_on(role, "the peer is on another node");
     } else if (identity && is_refusal(identity->header)) {
         move_on(role, cat("at the peer, ", text_of(identity->body)));
-    } else if (!introduce(negotiation.fabric) || (fabric.transport() != nullptr && !identity)) {
+    } else if (!introduce(negotiation.fabric) ||
+               (fabric.transport() != nullptr && !find_path(negotiation.fabric))) {
         return false;
     } else if (fabric.transport() == nullptr) {
         move_on(role, fabric.refusal());
+    } else if (const Path& path = *reaches_[negotiation.fabric].path; path.local == nullptr) {
+        move_on(role, path.failures);
     } else {
+        if (!path.failures.empty())
+            negotiation.refusals.push_back(cat(fabric.source().name, ": ", path.failures));
         offer(role);
     }
     return true;
@@ -194,10 +206,38 @@ bool Handshake::introduce(std::uint8_t index) {
     return true;
 }
 
+PathSearch& Handshake::search_on(std::uint8_t index) {
+    Reach& reach = reaches_[index];
+    if (!reach.search) {
+        reach.search = std::make_unique<PathSearch>(
+            network_, link_.peer(), index, port_in(reach.identity->header, reach.identity->body));
+    }
+    return *reach.search;
+}
+
+// False until the peer's identity has come and any search has ended.
+bool Handshake::find_path(std::uint8_t index) {
+    Reach& reach = reaches_[index];
+    if (reach.path) return true;
+    if (!reach.identity) return false;
+    Fabric& fabric = network_.fabrics()[index];
+    if (!fabric.transport()->capabilities().needs_probing) {
+        reach.path = {
+            &fabric, port_in(reach.identity->header, std::move(reach.identity->body)), {}};
+        return true;
+    }
+    reach.path = search_on(index).advance();
+    if (!reach.path) return false;
+    reach.search.reset();
+    if (reach.path->local != nullptr) network_.start_polling(*reach.path->local);
+    return true;
+}
+
 void Handshake::offer(Role role) {
     Negotiation& negotiation = negotiation_of(role);
     Reach& reach = reaches_[negotiation.fabric];
-    Fabric& fabric = network_.fabrics()[negotiation.fabric];
+    Fabric& fabric = *reach.path->local;
+    const RemotePort& remote = reach.path->remote;
     const auto refusal_from = [](const auto& attempt) -> std::string {
         try {
             attempt();
@@ -211,13 +251,12 @@ void Handshake::offer(Role role) {
 
     if (!std::exchange(reach.added, true)) {
         reach.unreachable =
-            refusal_from([&] { fabric.transport()->add_peer(link_.peer(), reach.identity->body); });
+            refusal_from([&] { fabric.transport()->add_peer(link_.peer(), remote.identity); });
     }
     Blob address;
     negotiation.own_refusal = !reach.unreachable.empty() ? reach.unreachable : refusal_from([&] {
         const bool can_share =
-            fabric.transport()->capabilities().shared_receives &&
-            (reach.identity->header.flags & HandshakeHeader::can_share_receives) != 0;
+            fabric.transport()->capabilities().shared_receives && remote.can_share_receives;
         const SetupTable& table = network_.table();
         Channel& channel = link_.channel(role);
         channel.create(fabric, table, role, table.shape_of(role, can_share, network_.job_size()),

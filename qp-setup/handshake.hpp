@@ -3,6 +3,7 @@
 // Both ends run the same steps, and either may begin:
 //   hello      once: the topology and the settings that must match
 //   identity   once for each transport tried: how to reach this process, or why not
+//   path       for a transport that needs probing: the reports of a PathSearch
 //   offer      for each role and transport tried: a preposted queue pair, or why not
 //   verdict    after two good offers: whether this end connected
 // A refusal at any step moves that role on to the next transport at both ends, so nothing is ever
@@ -14,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "qp-setup/path_search.hpp"
 #include "qp-setup/wire.hpp"
 #include "support/fifo.hpp"
 #include "support/text.hpp"
@@ -49,6 +51,8 @@ private:
         bool introduced = false;
         bool added = false;
         std::optional<Reply> identity;
+        std::unique_ptr<PathSearch> search;  // while it runs
+        std::optional<Path> path;
         std::string unreachable;  // why add_peer failed here
     };
 
@@ -64,6 +68,8 @@ private:
     bool step(Role role);
     bool choose(Role role);
     bool introduce(std::uint8_t index);
+    PathSearch& search_on(std::uint8_t index);
+    bool find_path(std::uint8_t index);
     void offer(Role role);
     bool read_reply(Role role, HandshakeKind expected);
     void move_on(Role role, std::string_view refusal);

@@ -47,7 +47,7 @@ void Link::receive_handshake(Bytes message) {
 
 void Link::add_waiter() {
     network_.watch(*this);
-    ++waiters_;
+    if (waiters_++ == 0) outage_noticed_.reset();
 }
 
 std::uint64_t Link::queue_control(Role role, ControlKind kind, std::initializer_list<Bytes> parts) {
@@ -72,6 +72,7 @@ bool Link::service(bool drain) {
     return failing_on_error([&] {
         bool worked = false;
         unread_ = false;
+        if (drain && waiters_ > 0) fail_after_long_outage();
         for (std::size_t index = 0; index < role_count; ++index) {
             Channel& each = channels_[index];
             if (!each.is_open()) continue;
@@ -84,6 +85,28 @@ bool Link::service(bool drain) {
         }
         return (handshake_.in_progress() && handshake_.advance()) || worked;
     });
+}
+
+void Link::fail_after_long_outage() {
+    using namespace std::chrono;
+    const Transport* checked = nullptr;
+    for (const Channel& each : channels_) {
+        Transport* transport = each.transport_to_poll();
+        if (transport == nullptr || transport == checked) continue;
+        checked = transport;
+        if (!transport->port_is_down()) continue;
+        const steady_clock::time_point now = steady_clock::now();
+        if (!outage_noticed_) outage_noticed_ = now;
+        const std::string cause =
+            transport->outage_failure(duration_cast<milliseconds>(now - *outage_noticed_));
+        if (!cause.empty()) throw Error(cat(cause, " on ", transport->describe()));
+    }
+}
+
+// A message sent into a long outage breaks its queue pair. If no call waits, it can wait instead.
+bool Link::holds_back(const Channel& control) const {
+    Transport* transport = control.transport_to_poll();
+    return waiters_ == 0 && transport != nullptr && transport->port_is_down();
 }
 
 bool Link::service_control() {
@@ -141,7 +164,8 @@ void Link::flush() {
     for (Channel& each : channels_) {
         if (!each.is_open()) continue;
         if (Backlog* backlog = each.backlog.get()) {
-            for (; !backlog->waiting.empty(); backlog->waiting.pop(), ++backlog->posted) {
+            const bool sends = !backlog->waiting.empty() && !holds_back(each);
+            for (; sends && !backlog->waiting.empty(); backlog->waiting.pop(), ++backlog->posted) {
                 const Backlog::Message& message = backlog->waiting.front();
                 Send send{.header = bytes_of(message.kind),
                           .payload = {message.body.data(), message.bytes}};
@@ -163,7 +187,7 @@ bool Link::return_credits() {
     CreditReturn limits{};
     for (std::size_t role = 0; role < role_count; ++role) limits[role] = channels_[role].allowed();
     Channel& credit = channel(Role::credit);
-    if (!credit.try_return_credits(limits)) return false;
+    if (holds_back(credit) || !credit.try_return_credits(limits)) return false;
     credit.ring_doorbell();
     for (Channel& each : channels_) each.mark_credits_told();
     return true;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <chrono>
+#include <optional>
 #include <string>
 
 #include "qp-setup/channel.hpp"
@@ -92,6 +94,8 @@ private:
     bool read_control(Channel& control);
     bool read_data(Role role, bool& drain);
     bool return_credits();
+    void fail_after_long_outage();
+    bool holds_back(const Channel& control) const;
     template <class Work>
     bool failing_on_error(const Work& work);
 
@@ -106,6 +110,8 @@ private:
     bool unfinished_business_ = false;
     bool failed_ = false;
     std::string failure_;
+    // When the calls that wait now first found a port down.
+    std::optional<std::chrono::steady_clock::time_point> outage_noticed_;
 };
 
 }  // namespace qpchain

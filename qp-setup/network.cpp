@@ -1,5 +1,7 @@
 #include "qp-setup/network.hpp"
 
+#include <algorithm>
+
 namespace qpchain {
 
 Network::Network(NetworkSetup setup, Directory& directory, LinkListener& listener)
@@ -85,10 +87,22 @@ bool Network::try_open(Fabric& fabric) {
     if (fabric.tried()) return true;
     if (caller_ != Caller::application) return false;
     fabric.open(mailbox_);
-    if (fabric.transport() != nullptr && fabric.transport()->capabilities().needs_polling) {
+    if (fabric.transport() != nullptr) start_polling(fabric);
+    return true;
+}
+
+bool Network::try_open_other_ports(Fabric& fabric) {
+    if (fabric.tried_other_ports()) return true;
+    if (caller_ != Caller::application) return false;
+    fabric.open_other_ports();
+    return true;
+}
+
+void Network::start_polling(Fabric& fabric) {
+    if (fabric.transport()->capabilities().needs_polling &&
+        std::find(polled_.begin(), polled_.end(), &fabric) == polled_.end()) {
         polled_.push_back(&fabric);
     }
-    return true;
 }
 
 bool Network::arm(std::vector<int>& descriptors) {
@@ -105,6 +119,7 @@ bool Network::arm(std::vector<int>& descriptors) {
 void Network::quiesce() {
     for (Fabric& fabric : fabrics_) {
         if (fabric.transport() != nullptr) fabric.transport()->quiesce();
+        for (const Fabric& port : fabric.other_ports()) port.transport()->quiesce();
     }
 }
 

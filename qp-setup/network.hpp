@@ -78,8 +78,11 @@ public:
         watched_.push_back(&link);
         link.watched_ = true;
     }
-    // False if this thread may not open it.
+    // Both are false if this thread may not open it.
     bool try_open(Fabric& fabric);
+    bool try_open_other_ports(Fabric& fabric);
+    // A fabric's other ports are polled only once a link uses them.
+    void start_polling(Fabric& fabric);
     void note_connection(const Link& link, Role role,
                          const std::vector<std::string>& refusals) const;
     void note_misconfiguration(std::string_view cause);

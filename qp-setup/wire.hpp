@@ -30,6 +30,7 @@ enum class HandshakeKind : std::uint8_t {
     offer,     // then the address of a queue pair that is preposted
     verdict,   // this end has connected
     goodbye,   // then why the link has failed
+    path,      // then a list of PathReportEntry, for one step of a PathSearch
 };
 
 // With `refused` set, the reason follows in place of the usual body.
@@ -45,6 +46,12 @@ struct HandshakeHeader {
     static constexpr std::uint8_t can_share_receives = 2;
     // On a goodbye: the cause is a misconfiguration.
     static constexpr std::uint8_t stops_job = 4;
+};
+
+// Its body follows: a port's identity, a probe's address, nothing, or why the step failed.
+struct PathReportEntry {
+    std::uint16_t bytes = 0;
+    std::uint16_t failed = 0;
 };
 
 static_assert(sizeof(HandshakeHeader) + max_address_bytes <= max_control_body);

@@ -118,12 +118,23 @@ void Report::show_parameters() {
         warn(diagnose_selection(found->second.text, found->second.source));
 }
 
-void show_port_settings(const VerbsPort& port) {
+void show_port_settings(const VerbsPort& chosen, const std::vector<VerbsPort>& ports,
+                        const VerbsOptions& options) {
     std::vector<Words> rows;
-    rows.reserve(port.settings.size());
-    for (const auto& [name, value, reason] : port.settings) rows.push_back({name, value, reason});
-    print(
-        cat("\nSettings for verbs on ", port.device, ":", port.number, "\n", format_columns(rows)));
+    rows.reserve(chosen.settings.size() + 2);
+    for (const auto& [name, value, reason] : chosen.settings) rows.push_back({name, value, reason});
+    Words others;
+    for (const VerbsPort& port : ports) {
+        if (port.usable && !port.chosen) others.push_back(cat(port.device, ":", port.number));
+    }
+    rows.push_back({"other ports", others.empty() ? "none" : join(others, ","),
+                    "a pair whose probe gets no answer tries both ends' other ports, then the "
+                    "next transport"});
+    rows.push_back({"port down", cat(options.retry_milliseconds(), " ms"),
+                    "a call fails after waiting this long on it (verbs_timeout, "
+                    "verbs_retry_count); between calls there is no limit"});
+    print(cat("\nSettings for verbs on ", chosen.device, ":", chosen.number, "\n",
+              format_columns(rows)));
 }
 
 void Report::show_devices() {
@@ -144,7 +155,10 @@ void Report::show_devices() {
              cat(port.megabits / 1000,
                  port.megabits % 1000 >= 100 ? cat(".", port.megabits % 1000 / 100) : ""),
              cat(port.mtu), port.gid.empty() ? "-" : cat(port.gid_index, ": ", port.gid),
-             cat(port.chosen ? "chosen: " : "no: ", port.reason)});
+             cat(port.chosen   ? "chosen: "
+                 : port.usable ? "spare: "
+                               : "no: ",
+                 port.reason)});
     }
     rlimit locked{};
     getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -153,7 +167,7 @@ void Report::show_devices() {
     print(cat("\nRDMA devices (locked memory: ", limit ? format_bytes(*limit) : "unlimited", ")\n",
               format_columns(rows)));
     for (const VerbsPort& port : ports) {
-        if (port.chosen) show_port_settings(port);
+        if (port.chosen) show_port_settings(port, ports, settings_.verbs);
     }
     warn(diagnose_ports(ports));
     warn(diagnose_locked_memory(limit, usable));

@@ -8,6 +8,7 @@
 // transport.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -47,6 +48,8 @@ struct Capabilities {
     bool registers_freely = false;
     // Arrivals show only after Transport::poll.
     bool needs_polling = true;
+    // Connecting a queue pair does not show that the peer is reachable; a PathProbe does.
+    bool needs_probing = false;
     // Up to here, copying through receive buffers beats asking the receiver first.
     std::uint32_t eager_bytes = 32 * KiB;
 };
@@ -176,6 +179,21 @@ protected:
     std::string failure_;
 };
 
+// One round trip between two ports, made before any queue pair depends on them. Both ends create a
+// probe, connect it, and send once both have connected. Each end keeps its probe until the other
+// has its result. Every function throws an Error that says why the path is unusable.
+class PathProbe {
+public:
+    virtual ~PathProbe() = default;
+
+    // For the peer's connect; at most max_address_bytes.
+    virtual Blob address() const = 0;
+    virtual void connect(Bytes peer_address) = 0;
+    virtual void send() = 0;
+    // Polls for the answer, which needs no call at the peer. Gives up within seconds.
+    virtual bool is_answered() = 0;
+};
+
 struct TransportCounters {
     std::uint64_t work_requests = 0;
     std::uint64_t doorbells = 0;
@@ -198,6 +216,12 @@ public:
     // if this transport cannot reach it.
     virtual void add_peer(PeerId peer, Bytes identity) = 0;
 
+    // Only where needs_probing. `identity` is that of one of the peer's ports.
+    virtual std::unique_ptr<PathProbe> create_probe(Bytes /*identity*/) { return nullptr; }
+    // A transport uses one port. This opens another like it on each of the process's other usable
+    // ports, best first, for peers that this one does not reach.
+    virtual std::vector<std::unique_ptr<Transport>> open_other_ports() { return {}; }
+
     virtual std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) = 0;
     // Receives may be posted as soon as this returns. Once the queue pair is destroyed, nothing
     // more is written through it and no source of its writes is read.
@@ -211,6 +235,13 @@ public:
     // Collects completions. Adds to `stirred` (repeats allowed) the peers whose queue pairs got
     // an arrival or failed. True if anything happened.
     virtual bool poll(std::vector<PeerId>& /*stirred*/) { return false; }
+
+    // A queue pair with nothing in flight survives this, however long it lasts.
+    virtual bool port_is_down() { return false; }
+    // A caller that only receives has sent nothing that could time out. This returns the cause for
+    // it to fail with once both the outage and its wait have lasted as long as a sender would
+    // retry, and until then nothing.
+    virtual std::string outage_failure(std::chrono::milliseconds /*waited*/) { return {}; }
 
     // For a thread about to sleep: asks that wake_descriptor() become readable at the next
     // completion, and clears earlier wake-ups. False if there may be work already. Poll once more

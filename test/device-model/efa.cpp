@@ -90,7 +90,8 @@ std::optional<ibv_wc_status> carry_out_datagram(QueuePair& sender, Request& requ
         return IBV_WC_LOC_LEN_ERR;
     }
     const Port& to = *request.address->destination;
-    if (!packets_cross(sender.port(), to, 0)) return IBV_WC_RESP_TIMEOUT_ERR;
+    if (!packets_cross(sender.port(), to, std::min<std::uint64_t>(request.bytes(), to.mtu)))
+        return IBV_WC_RESP_TIMEOUT_ERR;
     const auto found = to.device->queue_pairs.find(request.remote_queue_pair);
     if (found == to.device->queue_pairs.end() || found->second->state() == IBV_QPS_ERR) {
         return IBV_WC_REM_INV_RD_REQ_ERR;

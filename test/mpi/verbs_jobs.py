@@ -73,10 +73,36 @@ def on_one_machine(launcher):
     yield lammps(2, "verbs")
 
 
+def on_two_networks():
+    """The last rank has only the second network."""
+    def job(name, over, first_devices, *proofs):
+        return Job(f"verbs/{name}", 3, "barriers=20 sample_world four_mib", over=over,
+                   qpchain={"transports": "verbs,pml", "verbose": 1},
+                   environment={"UCX_NET_DEVICES": first_devices},
+                   around_last_rank=("env", "UCX_NET_DEVICES=rxe1:1"),
+                   around_job=(f"{HERE}/second-guest-network",), seconds=300,
+                   proofs=(*proofs, connects("[01]", "[01]", "rxe0:1[^(]*$", 2)))
+
+    def connects(ranks, peers, over, pairs):
+        return prints(rf"^qpchain: rank {ranks} reaches rank {peers} for \S+ over {over}",
+                      least=3 * pairs, most=5 * pairs)
+
+    lost = r".*\(verbs: rxe\d:1 does not reach GID "
+    yield job("other-port", "verbs", "all", all_roles("verbs"),
+              connects("[01]", 2, "rxe1:1" + lost, 2), connects(2, "[01]", "rxe1:1" + lost, 2))
+    yield job("no-path", "verbs pml", "rxe0:1",
+              connects("[01]", 2, "Open MPI" + lost, 2), connects(2, "[01]", "Open MPI" + lost, 2))
+
+
 def in_guest(launcher):
-    """With a job that takes the guest's link down."""
+    """With the jobs that change the guest's network."""
     yield from on_one_machine(launcher)
-    yield on("verbs", "link-removed", 2, "outlives_its_link", around_job=(f"{HERE}/cut-guest-link",),
+    yield from on_two_networks()
+    cut = f"{HERE}/cut-guest-link"
+    # Senders retry for 1.1 s.
+    yield on("verbs", "link-returns", 2, "idles_through_outage", {"verbs_timeout": 15},
+             around_job=(cut, "cut", "5"))
+    yield on("verbs", "link-removed", 2, "outlives_its_link", around_job=(cut, "transferring", "0"),
              seconds=120, proofs=(prints(r"^qpchain: error in allreduce on .*: rank \d \(world rank \d, .*\) "
                                          r"lost rank \d \(world rank \d, .*\): .*IBV_", most=2),))
 

@@ -22,6 +22,17 @@ void expect_failure(Rig& rig, const End& end, std::string_view cause) {
     expect(!end.pair->post_send({}), "a failed queue pair accepted a send");
 }
 
+void expect_outage_failure(Rig& rig, PeerId process) {
+    Transport& transport = rig.transport(process);
+    std::string cause;
+    rig.wait("the outage to count", [&] {
+        if (transport.port_is_down()) cause = transport.outage_failure(std::chrono::hours(1));
+        return !cause.empty();
+    });
+    expect(cause.starts_with("IBV_EVENT_PORT_ERR"), cause);
+    expect(transport.outage_failure({}).empty(), "a caller that had not waited was failed");
+}
+
 void transfer(Rig& rig, End& end, const Write& write) {
     rig.wait("room to write", [&] { return end.pair->post_write(write); });
     end.ring();

@@ -15,6 +15,7 @@ using namespace contract;
 // Touches every kind of resource.
 void whole_life(Setup& setup) {
     Rig rig(setup.subject(), setup.mode == ReceiveMode::xrc ? 3 : 2);
+    rig.probe(0, 1);
     QpAttributes attributes = rig.data_attributes();
     attributes.receive_depth = attributes.send_depth = 4;
     attributes.receive_low = 2;
@@ -168,7 +169,7 @@ void link_dies_during_a_write() {
         model::set_port_active(1, mode.device.name, 1, false);
         expect_failure(rig, end, "no answer");
         // The receiver has sent nothing that could time out.
-        if (!setup.is_srd()) expect_failure(rig, *end.other, "IBV_EVENT_PORT_ERR");
+        if (!setup.is_srd()) expect_outage_failure(rig, 1);
     });
 }
 
@@ -179,9 +180,35 @@ void link_that_returns_loses_nothing() {
     Rig rig(setup.subject());
     End& end = rig.connect(0, 1, rig.data_attributes());
     model::set_port_active(0, mode.device.name, 1, false);
+    expect_outage_failure(rig, 0);
+    rig.linger(0.1);
     model::set_port_active(0, mode.device.name, 1, true);
-    rig.linger(0.2);
+    expect(!rig.transport(0).port_is_down(), "the port's return was missed");
     rig.stream({&end, end.other}, 10, varied_size);
+}
+
+void probe_finds_a_missing_path() {
+    in_every_mode([](const Mode& mode, Setup&) {
+        for (const bool same_network : {false, true}) {
+            Setup setup = start_model(mode, 1, 1);
+            model::DeviceConfig other = mode.device;
+            if (same_network) {
+                other.ports[0].switch_mtu = 512;
+            } else {
+                other.ports[0].network = 1;
+            }
+            model::add_device(1, other);
+            Rig rig(setup.subject());
+            expect_contains(error_of([&] { rig.probe(0, 1); }), "does not reach");
+        }
+    });
+}
+
+void probe_gives_up_on_a_silent_device() {
+    Setup setup = start_model(mode_named("rc-classic"));
+    Rig rig(setup.subject());
+    model::hold(true);
+    expect_contains(error_of([&] { rig.probe(0, 1); }), "no answer in time");
 }
 
 void receiver_that_never_returns() {
@@ -229,6 +256,8 @@ std::vector<Case> fault_cases() {
             {"queue_pair_forced_into_error", queue_pair_forced_into_error},
             {"link_dies_during_a_write", link_dies_during_a_write},
             {"link_that_returns_loses_nothing", link_that_returns_loses_nothing},
+            {"probe_finds_a_missing_path", probe_finds_a_missing_path},
+            {"probe_gives_up_on_a_silent_device", probe_gives_up_on_a_silent_device},
             {"receiver_that_never_returns", receiver_that_never_returns},
             {"abandoned_write_reads_no_more", abandoned_write_reads_no_more}};
 }

@@ -90,7 +90,9 @@ void atomics_run() {
     using namespace verbs;
     const Setup setup = start_model(mode_named("mlx5"));
     TransportCounters counters;
-    Resources resources(setup.options, nullptr, {}, counters);
+    Resources resources(
+        setup.options, usable_ports(setup.options).front(), nullptr, [](const std::string&) {},
+        counters);
     const Device& device = resources.device;
     std::array<std::uint64_t, 4> words{40};
     const Handle<ibv_mr> region =

@@ -149,10 +149,10 @@ void dead_link_is_reported() {
     subject.patience_seconds = 30;
     subject.progress = [] { usleep(100); };
     Rig rig(subject);
-    const End& end = rig.connect(0, 1, rig.data_attributes());
+    rig.connect(0, 1, rig.data_attributes());
     std::puts("connected");
     std::fflush(stdout);
-    expect_failure(rig, end, "IBV_EVENT_PORT_ERR");
+    expect_outage_failure(rig, 0);
 }
 
 // Returns whether it failed.

@@ -65,6 +65,8 @@ std::vector<ContractResult> run_all_checks(const Setup& setup);
 
 // Each throws an Error if it goes wrong.
 void expect_failure(contract::Rig& rig, const contract::End& end, std::string_view cause);
+// As a caller that only receives finds it.
+void expect_outage_failure(contract::Rig& rig, PeerId process);
 void transfer(contract::Rig& rig, contract::End& end, const Write& write);
 
 }  // namespace qpchain::verbs_test

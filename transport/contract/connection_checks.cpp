@@ -44,6 +44,16 @@ void short_address_is_refused(const ContractSubject& subject) {
     rig.stream({&end, end.other}, 4, small_size);
 }
 
+void probe_is_answered(const ContractSubject& subject) {
+    Rig rig(subject);
+    if (!rig.transport(0).capabilities().needs_probing) throw NotApplicable{"need to probe"};
+    rig.probe(0, 1);
+    End& end = rig.connect(0, 1, rig.data_attributes());
+    rig.probe(0, 1);
+    expect(!end.has_arrival() && !end.other->has_arrival(), "a probe arrived on a queue pair");
+    rig.stream({&end, end.other}, 4, small_size);
+}
+
 void poll_names_the_sender(const ContractSubject& subject) {
     Rig rig(subject, 3);
     if (!rig.transport(0).capabilities().needs_polling) throw NotApplicable{"need to poll"};
@@ -99,6 +109,7 @@ void leaving_after_quiesce_is_no_failure(const ContractSubject& subject) {
 constexpr auto all_connection_checks = std::to_array<Check>({
     {"short_identity_is_refused", short_identity_is_refused},
     {"short_address_is_refused", short_address_is_refused},
+    {"probe_is_answered", probe_is_answered},
     {"poll_names_the_sender", poll_names_the_sender},
     {"sleeper_is_woken", sleeper_is_woken},
     {"unconnected_pair_can_be_dropped", unconnected_pair_can_be_dropped},

@@ -78,6 +78,8 @@ public:
     QpAttributes signal_attributes() const;
     QpAttributes bulk_attributes() const;
 
+    // Makes the round trip between two processes, in both directions.
+    void probe(PeerId from, PeerId to);
     // Returns the end at `from`, with every receive posted.
     End& create(PeerId from, PeerId to, const QpAttributes& attributes);
     End& connect(PeerId from, PeerId to, const QpAttributes& attributes);

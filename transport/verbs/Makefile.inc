@@ -11,6 +11,7 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/port_settings.cpp transport/verbs/port_settings.hpp \
     transport/verbs/ports.cpp transport/verbs/ports.hpp \
     transport/verbs/poster.cpp transport/verbs/poster.hpp \
+    transport/verbs/probe.cpp transport/verbs/probe.hpp \
     transport/verbs/queue_pair.cpp transport/verbs/queue_pair.hpp \
     transport/verbs/receive_queue.cpp transport/verbs/receive_queue.hpp \
     transport/verbs/registration_cache.cpp transport/verbs/registration_cache.hpp \

@@ -10,11 +10,11 @@ void PinnedMemory::Unmap::operator()(std::byte* pages) const {
     munmap(pages, bytes);
 }
 
-PinnedMemory::PinnedMemory(RegistrationCache& cache, std::size_t bytes) {
+PinnedMemory::PinnedMemory(RegistrationCache& cache, std::size_t bytes, int remote_access) {
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) throw system_failure(cat("mapping ", format_bytes(bytes)));
     pages_ = {static_cast<std::byte*>(pages), Unmap{bytes}};
-    region_ = cache.pin({data(), bytes}, IBV_ACCESS_LOCAL_WRITE);
+    region_ = cache.pin({data(), bytes}, IBV_ACCESS_LOCAL_WRITE | remote_access);
 }
 
 StagingPool::StagingPool(RegistrationCache& cache, std::uint32_t buffer_bytes,

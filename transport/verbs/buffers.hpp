@@ -8,15 +8,16 @@
 namespace qpchain::verbs {
 
 // Whole pages of its own, so that hiding them from a forked child hides nothing else. No peer can
-// address it.
+// address it, unless `remote_access` says so.
 class PinnedMemory {
 public:
     PinnedMemory() = default;
-    PinnedMemory(RegistrationCache& cache, std::size_t bytes);
+    PinnedMemory(RegistrationCache& cache, std::size_t bytes, int remote_access = 0);
 
     std::byte* data() const { return pages_.get(); }
     std::size_t size() const { return pages_.get_deleter().bytes; }
     std::uint32_t key() const { return region_->lkey; }
+    std::uint32_t remote_key() const { return region_->rkey; }
 
 private:
     struct Unmap {

@@ -15,6 +15,7 @@ namespace {
 // Devices keep one entry spare and round up to a power of two.
 constexpr std::uint32_t first_queue_entries = 1023;
 constexpr std::uint32_t polls_between_event_reads = 1024;
+constexpr std::uint64_t milliseconds_between_port_checks = 100;
 
 void watch_descriptor(int set, int descriptor) {
     epoll_event readable{};
@@ -24,11 +25,6 @@ void watch_descriptor(int set, int descriptor) {
         epoll_ctl(set, EPOLL_CTL_ADD, descriptor, &readable) != 0) {
         throw system_failure("watching the events of an RDMA device");
     }
-}
-
-// How long a sender keeps trying. A link that returns sooner has lost nothing.
-std::uint64_t retry_milliseconds(const VerbsOptions& options) {
-    return (std::uint64_t{4096} << options.timeout) * (options.retry_count + 1U) / 1000000;
 }
 
 }  // namespace
@@ -207,15 +203,28 @@ void Completions::dispatch(const ibv_async_event& event) {
 
 void Completions::tick() {
     const std::uint64_t now = now_milliseconds();
-    // A rank that only waits sends nothing that could time out.
-    if (port_down_since_ != 0 && now - port_down_since_ > retry_milliseconds(device_.options())) {
-        fail_device(name_of(IBV_EVENT_PORT_ERR));
-    }
     if (now - last_tick_ < 1000) return;
     last_tick_ = now;
     for (Listener* listener : listeners_) {
         if (listener != nullptr) listener->on_tick(now);
     }
+}
+
+// A process that has not polled for a while has not read its events either.
+bool Completions::port_is_down() {
+    const std::uint64_t now = now_milliseconds();
+    if (port_down_since_ != 0 || now - last_port_check_ >= milliseconds_between_port_checks) {
+        last_port_check_ = now;
+        read_events();
+    }
+    return port_down_since_ != 0;
+}
+
+std::string Completions::outage_failure(std::uint64_t waited_milliseconds) const {
+    if (port_down_since_ == 0) return {};
+    const std::uint64_t lasted =
+        std::min(waited_milliseconds, now_milliseconds() - port_down_since_);
+    return lasted > device_.options().retry_milliseconds() ? name_of(IBV_EVENT_PORT_ERR) : "";
 }
 
 void Completions::fail_device(const std::string& cause) {

@@ -102,6 +102,10 @@ public:
     // Why a request failed. Events are read first, since they may name the cause better.
     std::string explain(const ibv_wc& failed);
 
+    // As those of Transport.
+    bool port_is_down();
+    std::string outage_failure(std::uint64_t waited_milliseconds) const;
+
     // False if events were waiting.
     bool arm();
     int wake_descriptor() const { return channel_ ? wake_.get() : -1; }
@@ -125,6 +129,7 @@ private:
     std::vector<ibv_wc> flushes_;  // held back within a poll
     std::uint32_t polls_ = 0;
     std::uint64_t last_tick_ = 0;
+    std::uint64_t last_port_check_ = 0;
     std::uint64_t port_down_since_ = 0;  // 0 while it is up
     bool armed_ = false;
     bool device_gone_ = false;

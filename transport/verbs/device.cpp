@@ -53,10 +53,14 @@ Identity identity_of(const Port& port, const VerbsOptions& options) {
 
 }  // namespace
 
-Device::Device(VerbsOptions options, std::function<void(const std::string&)> warn)
+std::string Identity::describe() const {
+    return fabric == Fabric::infiniband ? cat("LID ", lid) : "GID " + format_gid(gid);
+}
+
+Device::Device(VerbsOptions options, Port port, std::function<void(const std::string&)> warn)
     : options_(std::move(options)),
       warn_(std::move(warn)),
-      port_(choose_port(options_)),
+      port_(std::move(port)),
       name_(cat(port_.summary.device, ':', port_.summary.number)),
       identity_(identity_of(port_, options_)) {
     if (options_.fork_safe) protect_from_fork();
@@ -109,10 +113,8 @@ Error Device::pinning_failure(std::string_view call, int code) {
     const auto limit = locked_memory_limit();
     if (!limit || (code != ENOMEM && code != EPERM)) return failure(call, code);
     const std::string cause = cat("the locked-memory limit (ulimit -l) is ", format_bytes(*limit));
-    if (const auto warn = std::exchange(warn_, nullptr)) {
-        warn(cat("cannot register memory with ", name_, ": ", cause,
-                 "; transfers take a slower path until it is raised"));
-    }
+    warn_(cat("cannot register memory with ", name_, ": ", cause,
+              "; transfers take a slower path until it is raised"));
     return Error(cat(failure(call, code).what(), "; ", cause));
 }
 

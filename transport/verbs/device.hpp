@@ -21,12 +21,15 @@ struct Identity {
     std::uint64_t process = 0;  // random
     std::uint64_t node = 0;     // equal among processes that share an XRC domain
     std::uint8_t gid[16]{};
+
+    // "LID 5" or "GID ::ffff:10.0.0.5"
+    std::string describe() const;
 };
 
-// The chosen port, with a protection domain.
+// A port, with a protection domain.
 class Device : Immovable {
 public:
-    Device(VerbsOptions options, std::function<void(const std::string&)> warn);
+    Device(VerbsOptions options, Port port, std::function<void(const std::string&)> warn);
 
     const VerbsOptions& options() const { return options_; }
     const Port& port() const { return port_; }
@@ -44,7 +47,7 @@ public:
     // For a libibverbs call that failed with `code`.
     Error failure(std::string_view call, int code) const;
     // Likewise for one that pins memory. If the locked-memory limit is the likely cause, says so,
-    // and warns the first time.
+    // and warns.
     Error pinning_failure(std::string_view call, int code);
     UnsupportedRequest lacks(std::string_view capability) const;
 
@@ -52,7 +55,7 @@ public:
 
 private:
     VerbsOptions options_;
-    std::function<void(const std::string&)> warn_;  // empty once used
+    std::function<void(const std::string&)> warn_;
     Port port_;
     std::string name_;
     Handle<ibv_pd> domain_;

@@ -1,5 +1,7 @@
 #include "transport/verbs/names.hpp"
 
+#include <arpa/inet.h>
+
 #include <charconv>
 
 #include "support/text.hpp"
@@ -49,6 +51,11 @@ std::string name_of(ibv_event_type event) {
         case IBV_EVENT_SRQ_ERR: return "IBV_EVENT_SRQ_ERR";
         default: return cat("ibv_event_type ", static_cast<int>(event));
     }
+}
+
+std::string format_gid(const std::uint8_t (&gid)[16]) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    return inet_ntop(AF_INET6, gid, text.data(), text.size());
 }
 
 std::string format_pkey(std::uint16_t pkey) {

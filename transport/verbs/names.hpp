@@ -17,6 +17,7 @@ std::string name_of(ibv_event_type event);
 inline constexpr std::array<std::string_view, 4> posting_names{"auto", "classic", "extended",
                                                                "mlx5"};
 
+std::string format_gid(const std::uint8_t (&gid)[16]);
 // Subnet managers write partition keys in hexadecimal.
 std::string format_pkey(std::uint16_t pkey);
 std::optional<std::uint16_t> parse_decimal_or_hex(std::string_view text);

@@ -1,12 +1,10 @@
 #include "transport/verbs/port_settings.hpp"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <tuple>
 
+#include "transport/verbs/names.hpp"
 #include "transport/verbs/sysfs.hpp"
 #include "transport/verbs/vendors.hpp"
 
@@ -101,8 +99,7 @@ public:
         const std::string reason = gid_reason();
         if (options_.protocol == VerbsProtocol::srd) port_.fabric = Fabric::efa;
         port_.summary.link = name_of(port_.fabric);
-        std::array<char, INET6_ADDRSTRLEN> text{};
-        port_.summary.gid = inet_ntop(AF_INET6, port_.gid.raw, text.data(), text.size());
+        port_.summary.gid = format_gid(port_.gid.raw);
         record("GID index", cat(port_.summary.gid_index), reason);
     }
 

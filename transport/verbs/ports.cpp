@@ -130,6 +130,11 @@ void exclude_conflicting(std::vector<Port>& ports, const VerbsOptions& options) 
     }
 }
 
+auto kind_and_speed(const Port& port) {
+    return std::tuple(port.fabric == Fabric::infiniband, !port.link_local, port.summary.megabits,
+                      port.fabric);
+}
+
 // Kind and speed come before distance. Otherwise ranks on the socket of a management adapter
 // would choose it, and could not reach the rest.
 void mark_choice(std::vector<Port>& ports) {
@@ -147,12 +152,8 @@ void mark_choice(std::vector<Port>& ports) {
             why = winner;
         }
     };
-    keep_highest(
-        [](const Port& port) {
-            return std::tuple(port.fabric == Fabric::infiniband, !port.link_local,
-                              port.summary.megabits, port.fabric);
-        },
-        "the fastest port of the best kind", "another port is faster or of a better kind");
+    keep_highest(kind_and_speed, "the fastest port of the best kind",
+                 "another port is faster or of a better kind");
     if (best.front()->context != best.back()->context) {
         const Locality locality;
         keep_highest([&](const Port& port) { return locality.shared_cpus(port.device.get()); },
@@ -207,14 +208,32 @@ std::vector<Port> survey_ports(const VerbsOptions& options) {
     return ports;
 }
 
-Port choose_port(const VerbsOptions& options) {
+Port reopen(Port port) {
+    Handle<ibv_context> context(ibv_open_device(port.device.get()));
+    if (!context) throw system_failure("cannot open " + port.summary.device);
+    port.context = std::move(context);
+    return port;
+}
+
+std::vector<Port> usable_ports(const VerbsOptions& options) {
+    std::vector<Port> usable;
     std::vector<std::string> reasons;
     for (Port& port : survey_ports(options)) {
         const VerbsPort& summary = port.summary;
-        if (summary.chosen) return std::move(port);
+        if (summary.usable) {
+            if (!summary.chosen) port.context.reset();
+            const auto is_worse = [&port](const Port& other) {
+                return std::pair(other.summary.chosen, kind_and_speed(other)) <
+                       std::pair(port.summary.chosen, kind_and_speed(port));
+            };
+            const auto place = std::ranges::find_if(usable, is_worse);
+            usable.insert(place, std::move(port));
+            continue;
+        }
         reasons.push_back(cat(summary.device, summary.number != 0 ? cat(':', summary.number) : "",
                               ": ", summary.reason));
     }
+    if (!usable.empty()) return usable;
     const std::string why =
         reasons.empty() ? "no RDMA device" : cat("no usable RDMA port (", join(reasons, "; "), ")");
     const std::vector<std::string> requests = requests_in(options);

@@ -41,8 +41,12 @@ struct Port {
 // Marks at most one as chosen.
 std::vector<Port> survey_ports(const VerbsOptions& options);
 
-// Throws an Error with every port's reason if none is usable.
-Port choose_port(const VerbsOptions& options);
+// The chosen port, then the other usable ones, best first and closed. Throws an Error with every
+// port's reason if none is usable.
+std::vector<Port> usable_ports(const VerbsOptions& options);
+
+// Gives the port a context of its own, since only one reader gets a context's events.
+Port reopen(Port port);
 
 // In bytes; nothing if there is no limit.
 std::optional<std::uint64_t> locked_memory_limit();

@@ -143,7 +143,7 @@ void initialize(const Device& device, ibv_qp* pair, bool takes_writes) {
 }
 
 void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::uint32_t remote_qp,
-               std::uint32_t remote_psn, std::uint32_t own_psn) {
+               std::uint32_t remote_psn, std::uint32_t own_psn, std::optional<Retries> retries) {
     const VerbsOptions& options = device.options();
     const unsigned mtu = std::min(device.identity().mtu, peer.mtu);
     ibv_qp_attr attributes{};
@@ -161,8 +161,8 @@ void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::ui
 
     attributes.qp_state = IBV_QPS_RTS;
     attributes.sq_psn = own_psn;
-    attributes.timeout = options.timeout;
-    attributes.retry_cnt = options.retry_count;
+    attributes.timeout = retries ? retries->timeout : options.timeout;
+    attributes.retry_cnt = retries ? retries->count : options.retry_count;
     attributes.rnr_retry = options.rnr_retry;
     attributes.max_rd_atomic = device.limits().max_qp_init_rd_atom > 0 ? 1 : 0;
     const int sending = pair->qp_type == IBV_QPT_XRC_RECV

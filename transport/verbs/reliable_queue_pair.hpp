@@ -60,10 +60,17 @@ private:
     std::uint32_t newest_ = 0;
 };
 
+// In the place of verbs_timeout and verbs_retry_count.
+struct Retries {
+    std::uint8_t timeout;
+    std::uint8_t count;
+};
+
 // The steps of ibv_modify_qp, for RC and for both halves of XRC.
 void initialize(const Device& device, ibv_qp* pair, bool takes_writes);
 void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::uint32_t remote_qp,
-               std::uint32_t remote_psn, std::uint32_t own_psn);
+               std::uint32_t remote_psn, std::uint32_t own_psn,
+               std::optional<Retries> retries = std::nullopt);
 
 std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const Peer& peer,
                                               const QpAttributes& attributes,

@@ -40,9 +40,9 @@ VerbsPosting resolve_posting(Device& device) {
 
 }  // namespace
 
-Resources::Resources(const VerbsOptions& options, MemoryWatcher* watcher,
+Resources::Resources(const VerbsOptions& options, Port port, MemoryWatcher* watcher,
                      std::function<void(const std::string&)> warn, TransportCounters& totals)
-    : device(options, std::move(warn)),
+    : device(options, std::move(port), std::move(warn)),
       srd(srd_limits(device)),
       counters(totals),
       cache(device, watcher,

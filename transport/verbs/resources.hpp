@@ -11,7 +11,7 @@ namespace qpchain::verbs {
 
 // What all queue pairs of one transport share.
 struct Resources : Immovable {
-    Resources(const VerbsOptions& options, MemoryWatcher* watcher,
+    Resources(const VerbsOptions& options, Port port, MemoryWatcher* watcher,
               std::function<void(const std::string&)> warn, TransportCounters& totals);
 
     StagingPool& staging_for(std::uint32_t buffer_bytes) {

@@ -169,7 +169,8 @@ void SrdEndpoint::on_completion(const ibv_wc& completion, std::uint32_t index) {
     SrdOperation operation = std::exchange(in_flight_[index], {});
     vacant_.push_back(index);
     SrdChannel* channel = operation.channel;
-    if (completion.status == IBV_WC_RNR_RETRY_EXC_ERR && channel != nullptr) {
+    const bool not_ready = completion.status == IBV_WC_RNR_RETRY_EXC_ERR;
+    if (not_ready && channel != nullptr && !operation.probes) {
         const std::uint64_t now = now_milliseconds();
         if (operation.refused_since == 0) operation.refused_since = now;
         const std::string cause =
@@ -179,7 +180,7 @@ void SrdEndpoint::on_completion(const ibv_wc& completion, std::uint32_t index) {
         return channel->on_failure(cause);
     }
     discard(operation);
-    switch (completion.status) {
+    switch (not_ready ? IBV_WC_SUCCESS : completion.status) {
         case IBV_WC_SUCCESS:
             if (channel != nullptr && !channel->is_broken()) channel->on_done(operation);
             break;

@@ -41,6 +41,7 @@ struct SrdOperation {
     std::uint32_t sequence = 0;
     bool incoming = false;   // serves a message from the peer
     bool last_word = false;  // goes out although the channel is broken
+    bool probes = false;     // "receiver not ready" is as good an answer as any
     std::uint64_t refused_since = 0;
 };
 

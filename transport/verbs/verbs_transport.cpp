@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "transport/verbs/probe.hpp"
 #include "transport/verbs/srd_queue_pair.hpp"
 #include "transport/verbs/xrc.hpp"
 
@@ -9,15 +10,28 @@ namespace qpchain {
 namespace verbs {
 namespace {
 
+using Warn = std::function<void(const std::string&)>;
+
+// All copies together warn once, since a process's ports have the same cause for it.
+Warn only_once(Warn warn) {
+    return [shared = std::make_shared<Warn>(std::move(warn))](const std::string& text) {
+        if (const Warn first = std::exchange(*shared, nullptr)) first(text);
+    };
+}
+
 class VerbsTransport final : public Transport {
 public:
-    VerbsTransport(const VerbsOptions& options, MemoryWatcher* watcher,
-                   std::function<void(const std::string&)> warn)
-        : resources_(options, watcher, std::move(warn), counters_) {
+    VerbsTransport(const VerbsOptions& options, Port port, std::vector<Port> other_ports,
+                   MemoryWatcher* watcher, const Warn& warn)
+        : resources_(options, std::move(port), watcher, warn, counters_),
+          other_ports_(std::move(other_ports)),
+          watcher_(watcher),
+          warn_(warn) {
         const auto& srd = resources_.srd;
         if (srd) srd_.emplace(resources_);
         capabilities_.shared_receives = !srd && resources_.device.limits().max_srq > 0;
         capabilities_.remote_write = !srd || srd->reads || srd->writes;
+        capabilities_.needs_probing = true;
     }
 
     std::string_view name() const override { return "verbs"; }
@@ -36,14 +50,27 @@ public:
     }
 
     void add_peer(PeerId peer, Bytes identity) override {
-        const Identity port = resources_.device.reachable(identity);
-        if (take<Transfers>(identity) != transfers() || !identity.empty()) {
-            throw Error(
-                cat("the peer's verbs identity is malformed, or its device moves large "
-                    "buffers in another way than ",
-                    resources_.device.name()));
-        }
+        const Identity port = compatible_port(identity);
         peers_[peer] = {peer, port};
+    }
+
+    std::unique_ptr<PathProbe> create_probe(Bytes identity) override {
+        const Identity port = compatible_port(identity);
+        return srd_ ? make_srd_probe(resources_, *srd_, port) : make_rc_probe(resources_, port);
+    }
+
+    std::vector<std::unique_ptr<Transport>> open_other_ports() override {
+        std::vector<std::unique_ptr<Transport>> opened;
+        for (const Port& port : other_ports_) {
+            try {
+                opened.push_back(std::make_unique<VerbsTransport>(resources_.device.options(),
+                                                                  reopen(port), std::vector<Port>(),
+                                                                  watcher_, warn_));
+            } catch (const Error&) {
+                // Nobody asked for this port, so its faults only leave it out.
+            }
+        }
+        return opened;
     }
 
     std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
@@ -79,6 +106,11 @@ public:
         return true;
     }
 
+    bool port_is_down() override { return resources_.completions.port_is_down(); }
+    std::string outage_failure(std::chrono::milliseconds waited) override {
+        return resources_.completions.outage_failure(static_cast<std::uint64_t>(waited.count()));
+    }
+
     bool arm() override { return resources_.completions.arm() && resources_.stirred.empty(); }
     int wake_descriptor() const override { return resources_.completions.wake_descriptor(); }
     void quiesce() override { resources_.quiesced = true; }
@@ -91,6 +123,17 @@ private:
         const auto& srd = resources_.srd;
         if (!srd || srd->writes) return Transfers::writes;
         return srd->reads ? Transfers::reads : Transfers::none;
+    }
+
+    Identity compatible_port(Bytes identity) const {
+        const Identity port = resources_.device.reachable(identity);
+        if (take<Transfers>(identity) != transfers() || !identity.empty()) {
+            throw Error(
+                cat("the peer's verbs identity is malformed, or its device moves large "
+                    "buffers in another way than ",
+                    resources_.device.name()));
+        }
+        return port;
     }
 
     const char* describe_mode() const {
@@ -109,6 +152,9 @@ private:
     XrcDomain& xrc() { return xrc_ ? *xrc_ : xrc_.emplace(resources_); }
 
     Resources resources_;
+    std::vector<Port> other_ports_;
+    MemoryWatcher* watcher_;
+    Warn warn_;
     std::unordered_map<PeerId, Peer> peers_;
     std::optional<XrcDomain> xrc_;
     std::optional<SrdEndpoint> srd_;
@@ -119,7 +165,11 @@ private:
 
 std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, MemoryWatcher* watcher,
                                                 std::function<void(const std::string&)> warn) {
-    return std::make_unique<verbs::VerbsTransport>(options, watcher, std::move(warn));
+    std::vector<verbs::Port> ports = verbs::usable_ports(options);
+    verbs::Port chosen = std::move(ports.front());
+    ports.erase(ports.begin());
+    return std::make_unique<verbs::VerbsTransport>(options, std::move(chosen), std::move(ports),
+                                                   watcher, verbs::only_once(std::move(warn)));
 }
 
 std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options) {

@@ -44,6 +44,11 @@ struct VerbsOptions {
     std::string node_directory;
     // No parameter: the user did not list this transport, so UCX's settings may rule it out.
     bool by_default = false;
+
+    // How long a sender keeps trying. A link that returns sooner has lost nothing.
+    std::uint64_t retry_milliseconds() const {
+        return (std::uint64_t{4096} << timeout) * (retry_count + 1U) / 1000000;
+    }
 };
 
 void declare_parameters(VerbsOptions& options, Parameters& parameters);

@@ -1,0 +1,89 @@
+// Finds a port of this process and a port of the peer between which packets get through.
+//
+// A connection can be set up with no path under it: RoCE resolves only the next hop, and two
+// InfiniBand planes may have the same prefix. So a pair of ports must first pass a probe in both
+// directions. Pairs are tried in up to three rounds, all of a round at once:
+//   0  both ends' first ports
+//   1  one end's first port with each other port of the other end
+//   2  the remaining pairs
+// Both ends list the pairs in the same order. After each step they exchange a report with an entry
+// for each pair, and drop those that failed at either end, so they arrive at the same pair.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "qp-setup/fabric.hpp"
+#include "support/fifo.hpp"
+
+namespace qpchain {
+
+class Network;
+
+struct RemotePort {
+    Blob identity;
+    bool can_share_receives = false;
+};
+
+struct Path {
+    Fabric* local = nullptr;  // null if there is no path
+    RemotePort remote;
+    std::string failures;  // why earlier pairs of ports were dropped
+};
+
+class PathSearch {
+public:
+    // `index` is the transport's place among the network's fabrics.
+    PathSearch(Network& network, PeerId peer, std::uint8_t index, RemotePort peers_first);
+
+    // Both throw an Error if a report of the peer's is malformed.
+    void receive(Bytes report);
+    // Nothing until the search has ended.
+    std::optional<Path> advance();
+
+private:
+    enum class Step : std::uint8_t { list_ports, create, connect, send, await_answers, ended };
+
+    struct Entry {
+        bool failed = false;
+        Blob body;  // if it failed, the reason
+    };
+
+    struct Attempt {
+        std::size_t local = 0;
+        std::size_t remote = 0;
+        std::unique_ptr<PathProbe> probe{};
+        Blob peer_address{};
+        std::string failure{};
+    };
+
+    // False if the step must be taken again before it can be reported.
+    bool take_step();
+    template <class Action>
+    void for_each_attempt(const Action& action);
+    void connect_probes();
+    bool list_ports();
+    void report_attempts();
+    void post(const std::vector<Entry>& entries);
+    static std::vector<Entry> parse(Bytes report);
+    void read_ports(const std::vector<Entry>& entries);
+    void read_attempts(std::vector<Entry> entries);
+    void begin_round();
+    Fabric& local_port(std::size_t port) const;
+
+    Network& network_;
+    PeerId peer_;
+    std::uint8_t index_;
+    std::vector<RemotePort> remote_ports_;
+    std::size_t local_ports_ = 1;
+    unsigned round_ = 0;
+    Step step_ = Step::create;
+    bool reported_ = false;
+    std::vector<Attempt> attempts_;
+    Fifo<Blob> reports_;
+    std::vector<std::string> failures_;
+};
+
+}  // namespace qpchain
