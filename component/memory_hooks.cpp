@@ -21,7 +21,7 @@ struct ReleaseSubscriber {
     std::atomic<MemoryWatcher::Callback> callback = nullptr;
     void* context = nullptr;
 };
-std::array<ReleaseSubscriber, 4> release_subscribers;
+std::array<ReleaseSubscriber, 16> release_subscribers;
 std::atomic<int> releases_running = 0;
 
 // The operations are sequentially consistent: either unwatch sees this call running, or this call

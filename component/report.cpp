@@ -11,7 +11,8 @@ void report_fabric(const Network& network, const Fabric& fabric, std::vector<std
         std::size_t peers = 0;
         for (const std::unique_ptr<Link>& link : network.links()) {
             const Channel& channel = link->channel(static_cast<Role>(role));
-            if (channel.fabric_if_any() != &fabric ||
+            const Fabric* port = channel.fabric_if_any();
+            if (port == nullptr || port->source().name != fabric.source().name ||
                 (!channel.is_open() && channel.traffic().messages == 0))
                 continue;
             total.messages += channel.traffic().messages;
@@ -24,7 +25,7 @@ void report_fabric(const Network& network, const Fabric& fabric, std::vector<std
                             total.messages, " bytes=", total.bytes, " peers=", peers));
     }
     if (!used) return;
-    const TransportCounters& counters = fabric.transport()->counters();
+    const TransportCounters counters = fabric.counters();
     lines.push_back(cat(lead, " work_requests=", counters.work_requests, " doorbells=",
                         counters.doorbells, " registrations=", counters.registrations,
                         " registration_hits=", counters.registration_hits,
