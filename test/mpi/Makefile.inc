@@ -10,6 +10,7 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_habits.cpp \
     test/mpi/cases_isolation.cpp \
     test/mpi/cases_memory.cpp \
+    test/mpi/cases_network.cpp \
     test/mpi/cases_operations.cpp \
     test/mpi/cases_special_values.cpp \
     test/mpi/cases_pressure.cpp \
@@ -33,4 +34,5 @@ EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/program_jobs.py test/mpi/verbs_jobs.py \
     test/mpi/environment_jobs.py test/mpi/hand-written.conf test/mpi/open-mpi.supp \
     test/mpi/launch.py test/mpi/outcome.py test/mpi/run test/mpi/cut-guest-link \
+    test/mpi/second-guest-network \
     test/mpi/loopback-node test/mpi/on-last-rank test/mpi/private-shm test/mpi/with-twin-job

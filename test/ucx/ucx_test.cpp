@@ -140,7 +140,7 @@ struct HandDriven {
 void it_keeps_the_transport_contract(void**) {
     using Outcome = ContractResult::Outcome;
     constexpr std::array unclaimed{"limit_event", "shared_queue_runs_dry", "long_messages",
-                                   "attached_copies"};
+                                   "attached_copies", "probe_is_answered"};
     const auto subject = [](UcxWrites writes) {
         return ContractSubject{
             [writes](PeerId) { return open_ucx_transport(on_loopback(writes)); }};
