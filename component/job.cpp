@@ -60,8 +60,8 @@ NetworkSetup Job::network_setup(std::string agreed_settings) {
 std::unique_ptr<Transport> Job::open(TransportKind kind, Mailbox& mailbox) {
     if (kind != TransportKind::ucx)
         return open_transport(kind, settings_, {&mailbox, &watcher_, print_line});
-    // A shorter list than the default is the user's choice, and is obeyed.
-    if (settings_.transports == Settings().transports) {
+    // A list that the user gives is obeyed.
+    if (settings_.automatic_transports) {
         for (PeerId peer = 0; peer < process_.job_size; ++peer) {
             if (host_.map().is_local(peer)) settings_.ucx.local_peers.push_back(peer);
         }

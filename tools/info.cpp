@@ -196,7 +196,7 @@ const Candidate* Report::choose(const std::vector<Candidate>& candidates, bool s
         if (candidate.kind == TransportKind::shm && !same_node) {
             reasons.emplace_back("shm stays within a node");
         } else if (candidate.kind == TransportKind::ucx && same_node &&
-                   settings_.transports == Settings().transports) {
+                   settings_.automatic_transports) {
             reasons.emplace_back("pml is faster than ucx within a node");
         } else if (!candidate.refusal.empty()) {
             reasons.push_back(candidate.name + " is unavailable");
