@@ -22,6 +22,8 @@ include support/Makefile.inc
 include transport/Makefile.inc
 include qp-setup/Makefile.inc
 include chain/Makefile.inc
+include engine/host/kernels/Makefile.inc
+include engine/host/Makefile.inc
 include collectives/Makefile.inc
 include component/Makefile.inc
 include tools/Makefile.inc

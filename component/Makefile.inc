@@ -6,7 +6,7 @@ libsettings_la_SOURCES = \
     component/thread_placement.cpp component/thread_placement.hpp
 
 # libsettings.la and all that it needs.
-SETTINGS_LIBS = libsettings.la libcollectives.la libchain_build.la libqp_setup.la \
+SETTINGS_LIBS = libsettings.la libcollectives.la libchain_builder.la libqp_setup.la \
     libshm_transport.la libverbs_transport.la libucx_transport.la libpml_transport.la \
     libsupport.la $(VERBS_LIBS) $(HWLOC_LIBS)
 
@@ -35,7 +35,7 @@ mca_coll_qpchain_la_SOURCES = \
     component/ompi/internals.h \
     component/ompi/module.c \
     component/ompi/parameter_files.c component/ompi/parameter_files.h \
-    component/ompi/post.c \
+    component/ompi/oob.c \
     component/ompi/request.c \
     component/ompi/runtime.c \
     component/ompi/series.c component/ompi/series.h \

@@ -1,9 +1,9 @@
 // From a call's MPI arguments to its shape, and to the memory that its chain works on.
 #pragma once
 
-#include "chain/engine/plan.hpp"
 #include "component/reduction.hpp"
 #include "component/user_buffer.hpp"
+#include "engine/host/plan.hpp"
 
 namespace qpchain {
 

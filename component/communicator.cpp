@@ -60,8 +60,8 @@ int error_code_of(Outcome outcome) {
         case Outcome::mismatch: return MPI_ERR_NOT_SAME;
         case Outcome::bad_arguments: return MPI_ERR_ARG;
         case Outcome::out_of_memory: return MPI_ERR_NO_MEM;
-        case Outcome::peer_gave_up:
-        case Outcome::link_failed: break;
+        case Outcome::peer_aborted:
+        case Outcome::endpoint_failed: break;
     }
     return MPI_ERR_OTHER;
 }
@@ -72,8 +72,8 @@ Communicator::Communicator(Job& job, const qpchain_membership& membership)
     for (int rank = 0; rank < membership.size; ++rank)
         peers[static_cast<std::size_t>(rank)] = qpchain_ompi_process_of(handle_, rank);
     const Engine::Guard guard(job_.engine());
-    roster_ = job_.roster_of(std::move(peers));
-    key_ = job_.name_communicator(membership.context, *roster_);
+    group_ = job_.group_of(std::move(peers));
+    key_ = job_.name_communicator(membership.context, *group_);
 }
 
 Communicator::~Communicator() {
@@ -86,7 +86,7 @@ Communicator::~Communicator() {
     // Streams give their memory back to the engine, so they must go under the guard.
     blocking_ = {};
     others_.clear();
-    job_.forget(roster_);
+    job_.forget(group_);
 }
 
 void Communicator::set_reproducible(bool reproducible) {
@@ -98,28 +98,28 @@ void Communicator::set_reproducible(bool reproducible) {
 
 std::string Communicator::name() const {
     return name_[0] != '\0' ? name_
-                            : cat("an unnamed communicator of ", roster_->peers.size(), " ranks");
+                            : cat("an unnamed communicator of ", group_->peers.size(), " ranks");
 }
 
 Rank Communicator::rank_of(PeerId peer) const {
-    const std::vector<PeerId>& peers = roster_->peers;
+    const std::vector<PeerId>& peers = group_->peers;
     return static_cast<Rank>(std::find(peers.begin(), peers.end(), peer) - peers.begin());
 }
 
-Communicator::Workbench& Communicator::workbench() {
-    if (!workbench_) {
-        auto made = std::make_unique<Workbench>();
+Communicator::Scratch& Communicator::scratch() {
+    if (!scratch_) {
+        auto made = std::make_unique<Scratch>();
         made->shape.call.rank = rank_;
-        made->shape.call.size = static_cast<Rank>(roster_->peers.size());
-        made->shape.call.topology = job_.topology_of(*roster_);
-        workbench_ = std::move(made);
+        made->shape.call.size = static_cast<Rank>(group_->peers.size());
+        made->shape.call.topology = job_.topology_of(*group_);
+        scratch_ = std::move(made);
     }
-    return *workbench_;
+    return *scratch_;
 }
 
 const Shape& Communicator::shape_of(const qpchain_arguments& arguments, bool reproducible,
                                     Binding& binding) {
-    Shape& shape = workbench().shape;
+    Shape& shape = scratch().shape;
     Call& call = shape.call;
     call.sources.clear();
     call.destinations.clear();
@@ -139,7 +139,8 @@ const Shape& Communicator::shape_of(const qpchain_arguments& arguments, bool rep
 Prepared Communicator::prepare(Workspace& workspace, const Shape& shape, Form form,
                                const std::shared_ptr<Stream>& stream) {
     const Algorithm& algorithm = *choose(shape.call, job_.settings().algorithms).algorithm;
-    Prepared prepared{nullptr, &job_.tally().calls(shape.call.collective, form, algorithm.name)};
+    Prepared prepared{nullptr,
+                      &job_.statistics().calls(shape.call.collective, form, algorithm.name)};
     if (!stream) return prepared;
     prepared.plan = std::make_shared<Plan>(build_chain(shape.call, algorithm), shape.traits, stream,
                                            workspace.network);
@@ -179,13 +180,13 @@ std::shared_ptr<Plan> Communicator::plan_for(Engine::Guard& guard,
     const Shape& shape = shape_of(arguments, false, binding);
     PlanCache::Entry* entry = cached.plans.find(shape);
     if (entry != nullptr) {
-        ++job_.tally().cache_hits;
+        ++job_.statistics().cache_hits;
     } else {
         const bool skipped = shape.may_be_dropped(form);
         entry = &cached.plans.add(
             shape, prepare(guard.workspace(), shape, form, skipped ? nullptr : cached.stream));
     }
-    entry->prepared.count_call(job_.tally());
+    entry->prepared.count_call(job_.statistics());
     // Where there are devices, equal arguments can bring another kind of memory.
     if (entry->prepared.plan && binding.is_plain() && !qpchain_ompi_has_devices()) {
         entry->remember(arguments, binding.clearance());
@@ -199,7 +200,7 @@ Outcome Communicator::bind_and_run(Engine::Guard& guard, const qpchain_arguments
         count_hit(*known);
         return job_.engine().run(guard, *known->plan, plain_operands(arguments));
     }
-    Binding& binding = workbench().binding;
+    Binding& binding = scratch().binding;
     const Clearing clearing(binding);
     std::shared_ptr<Plan> plan;
     Operands operands;
@@ -252,7 +253,7 @@ LoneCall Communicator::prepare_alone(const qpchain_arguments& arguments, std::ui
     const Form form = label == 0 ? Form::persistent : Form::nonblocking;
     LoneCall call;
     call.collective = static_cast<Collective>(arguments.collective);
-    const Shape& shape = workbench().shape;
+    const Shape& shape = scratch().shape;
     try {
         shape_of(arguments, reproducible, binding);
         binding.retain_objects();
@@ -280,7 +281,7 @@ Outcome Communicator::start(const LoneCall& call, Binding& binding, Completion& 
     if (!call.stream) {
         {
             const Engine::Guard guard(job_.engine());
-            call.prepared.count_call(job_.tally());
+            call.prepared.count_call(job_.statistics());
         }
         completion.complete(Outcome::success);
         return Outcome::success;
@@ -292,7 +293,7 @@ Outcome Communicator::start(const LoneCall& call, Binding& binding, Completion& 
         operands = guard.without_lock([&] { return binding.before_call(); });
     });
     if (outcome != Outcome::success) return outcome;
-    call.prepared.count_call(job_.tally());
+    call.prepared.count_call(job_.statistics());
     job_.engine().start(guard, *call.prepared.plan, operands, completion);
     return Outcome::success;
 }

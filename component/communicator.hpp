@@ -49,9 +49,9 @@ public:
     std::string name() const override;
     bool errors_are_fatal() const override { return qpchain_ompi_errors_are_fatal(handle_); }
     Rank own_rank() const override { return rank_; }
-    Rank size() const override { return static_cast<Rank>(roster_->peers.size()); }
+    Rank size() const override { return static_cast<Rank>(group_->peers.size()); }
     PeerId peer_of(Rank rank) const override {
-        return roster_->peers[static_cast<std::size_t>(rank)];
+        return group_->peers[static_cast<std::size_t>(rank)];
     }
     Rank rank_of(PeerId peer) const override;
 
@@ -62,7 +62,7 @@ private:
     };
 
     // Memory that one call after another uses.
-    struct Workbench {
+    struct Scratch {
         Shape shape;
         Binding binding;
     };
@@ -72,8 +72,8 @@ private:
                 displaced(arguments.receive.address, 0), nullptr};
     }
     void count_hit(const Prepared& prepared) {
-        ++job_.tally().cache_hits;
-        prepared.count_call(job_.tally());
+        ++job_.statistics().cache_hits;
+        prepared.count_call(job_.statistics());
     }
 
     Outcome bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments);
@@ -87,19 +87,19 @@ private:
     CachedStream& open_stream(Engine::Guard& guard, std::uint32_t number, Form form);
     Prepared prepare(Workspace& workspace, const Shape& shape, Form form,
                      const std::shared_ptr<Stream>& stream);
-    Workbench& workbench();
+    Scratch& scratch();
 
     Job& job_;
     CachedStream blocking_;
     ompi_communicator_t* handle_;
     const char* name_;
     Rank rank_;
-    std::shared_ptr<Roster> roster_;
+    std::shared_ptr<ProcessGroup> group_;
     std::uint64_t key_ = 0;
     bool reproducible_ = false;
     std::uint64_t persistent_requests_ = 0;
     std::map<std::uint32_t, CachedStream> others_;
-    std::unique_ptr<Workbench> workbench_;
+    std::unique_ptr<Scratch> scratch_;
 };
 
 }  // namespace qpchain

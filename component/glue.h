@@ -121,8 +121,8 @@ int qpchain_priority(void);
 int qpchain_job_begin(const struct qpchain_process* process);
 /* Stops the job if those two have met a malformed parameter. */
 void qpchain_stop_if_misconfigured(void);
-/* Returns when every process that this one has had letters with has called it too. */
-void qpchain_job_take_leave(void);
+/* Returns when every process that this one has had OOB messages with has called it too. */
+void qpchain_job_disconnect(void);
 /* While the PML is still open. */
 void qpchain_job_shut_down(void);
 void qpchain_job_end(void);
@@ -140,7 +140,7 @@ char* qpchain_ompi_locality_of(uint32_t process);
 /* 0 if the process has not loaded qpchain, or has turned it off. */
 uint32_t qpchain_ompi_pid_of(uint32_t process);
 
-/* Letters between any two processes of the job. Posting returns null if it fails. */
+/* OOB messages between any two processes of the job. Posting returns null if it fails. */
 struct ompi_request_t* qpchain_ompi_post_send(uint32_t process, const void* bytes, size_t length);
 struct ompi_request_t* qpchain_ompi_post_receive(void* bytes, size_t capacity);
 /* Data between two buffers. The send is synchronous, and tags count from 0. */
@@ -148,13 +148,13 @@ struct ompi_request_t* qpchain_ompi_post_tagged(bool sends, uint32_t process, ui
                                                 void* bytes, size_t length);
 /* The request still has to be tested. */
 void qpchain_ompi_cancel(struct ompi_request_t* request);
-struct qpchain_letter_status {
+struct qpchain_oob_status {
     uint32_t process;
     size_t length;
     bool failed;
 };
 /* Frees the request if it has finished. */
-bool qpchain_ompi_test(struct ompi_request_t* request, struct qpchain_letter_status* status);
+bool qpchain_ompi_test(struct ompi_request_t* request, struct qpchain_oob_status* status);
 /* Frees the request. Its buffer must still outlive the PML. */
 void qpchain_ompi_withdraw(struct ompi_request_t* request);
 

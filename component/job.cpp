@@ -48,18 +48,17 @@ NetworkSetup Job::network_setup(std::string agreed_settings) {
                        .agreed_settings = std::move(agreed_settings)};
     if (settings_.verbose) setup.trace = print_line;
     for (const TransportKind kind : settings_.transports) {
-        setup.transports.push_back(
-            {.name = name_of(kind),
-             .open = [this, kind](Mailbox& mailbox) { return open(kind, mailbox); },
-             .same_node_only = kind == TransportKind::shm,
-             .has_receive_modes = kind == TransportKind::verbs});
+        setup.transports.push_back({.name = name_of(kind),
+                                    .open = [this, kind](OobQueue& oob) { return open(kind, oob); },
+                                    .same_node_only = kind == TransportKind::shm,
+                                    .has_receive_modes = kind == TransportKind::verbs});
     }
     return setup;
 }
 
-std::unique_ptr<Transport> Job::open(TransportKind kind, Mailbox& mailbox) {
+std::unique_ptr<Transport> Job::open(TransportKind kind, OobQueue& oob) {
     if (kind != TransportKind::ucx)
-        return open_transport(kind, settings_, {&mailbox, &watcher_, print_line});
+        return open_transport(kind, settings_, {&oob, &watcher_, print_line});
     // A list that the user gives is obeyed.
     if (settings_.automatic_transports) {
         for (PeerId peer = 0; peer < process_.job_size; ++peer) {
@@ -67,7 +66,7 @@ std::unique_ptr<Transport> Job::open(TransportKind kind, Mailbox& mailbox) {
         }
     }
     return open_transport(kind, settings_,
-                          {&mailbox, watcher_.serves_ucx() ? &watcher_ : nullptr, print_line});
+                          {&oob, watcher_.serves_ucx() ? &watcher_ : nullptr, print_line});
 }
 
 std::optional<ThreadPlacement> Job::place_progress_thread() {
@@ -82,42 +81,43 @@ std::optional<ThreadPlacement> Job::place_progress_thread() {
                              settings_.progress == ProgressMode::thread);
 }
 
-std::shared_ptr<Roster> Job::roster_of(std::vector<PeerId> peers) {
+std::shared_ptr<ProcessGroup> Job::group_of(std::vector<PeerId> peers) {
     const std::uint64_t hash = std::accumulate(peers.begin(), peers.end(), std::uint64_t{0}, mix);
-    std::weak_ptr<Roster>& known = rosters_[hash];
-    std::shared_ptr<Roster> roster = known.lock();
-    if (!roster || roster->peers != peers)
-        known = roster = std::make_shared<Roster>(Roster{std::move(peers), hash, nullptr});
-    return roster;
+    std::weak_ptr<ProcessGroup>& known = groups_[hash];
+    std::shared_ptr<ProcessGroup> group = known.lock();
+    if (!group || group->peers != peers)
+        known = group =
+            std::make_shared<ProcessGroup>(ProcessGroup{std::move(peers), hash, nullptr});
+    return group;
 }
 
-void Job::forget(std::shared_ptr<Roster>& roster) {
-    if (roster.use_count() == 1) rosters_.erase(roster->hash);
-    roster.reset();
+void Job::forget(std::shared_ptr<ProcessGroup>& group) {
+    if (group.use_count() == 1) groups_.erase(group->hash);
+    group.reset();
 }
 
-const std::shared_ptr<const Topology>& Job::topology_of(Roster& roster) {
-    if (roster.topology) return roster.topology;
+const std::shared_ptr<const Topology>& Job::topology_of(ProcessGroup& group) {
+    if (group.topology) return group.topology;
     std::vector<std::uint32_t> nodes;
     std::vector<std::uint32_t> domains;
-    for (const PeerId peer : roster.peers) {
+    for (const PeerId peer : group.peers) {
         nodes.push_back(host_.map().node_of(peer));
         domains.push_back(host_.map().is_local(peer) ? host_.map().domain_of(peer) : 0);
     }
-    return roster.topology = std::make_shared<Topology>(std::move(nodes), std::move(domains));
+    return group.topology = std::make_shared<Topology>(std::move(nodes), std::move(domains));
 }
 
-std::uint64_t Job::name_communicator(std::uint64_t context, const Roster& roster) {
-    const std::uint64_t name = mix(roster.hash, context);
+std::uint64_t Job::name_communicator(std::uint64_t context, const ProcessGroup& group) {
+    const std::uint64_t name = mix(group.hash, context);
     return mix(name, context_uses_[name]++);
 }
 
 void Job::shut_down() {
     engine_.shut_down();
-    host_.close_post();
+    host_.close_oob();
     if (!settings_.report || process_.rank != 0) return;
     // Now, while the launcher still answers.
-    Roster world;
+    ProcessGroup world;
     world.peers.resize(process_.job_size);
     std::iota(world.peers.begin(), world.peers.end(), 0);
     const Topology& topology = *topology_of(world);
@@ -128,7 +128,7 @@ void Job::shut_down() {
 void Job::print_report() {
     if (topology_line_.empty()) return;
     const Engine::Guard guard(engine_);
-    for (const std::string& line : tally_.report_lines(guard.workspace())) print_line(line);
+    for (const std::string& line : statistics_.report_lines(guard.workspace())) print_line(line);
     print_line(topology_line_);
 }
 

@@ -3,17 +3,17 @@
 
 #include <unordered_map>
 
-#include "chain/engine/engine.hpp"
 #include "collectives/topology.hpp"
 #include "component/memory_hooks.hpp"
 #include "component/ompi_host.hpp"
 #include "component/report.hpp"
 #include "component/settings.hpp"
+#include "engine/host/engine.hpp"
 
 namespace qpchain {
 
 // The processes of a group, in rank order. Communicators with the same group share one.
-struct Roster {
+struct ProcessGroup {
     std::vector<PeerId> peers;
     std::uint64_t hash = 0;
     std::shared_ptr<const Topology> topology;  // found on first use
@@ -26,18 +26,18 @@ public:
 
     const Settings& settings() const { return settings_; }
     Engine& engine() { return engine_; }
-    Tally& tally() { return tally_; }
+    Statistics& statistics() { return statistics_; }
 
-    std::shared_ptr<Roster> roster_of(std::vector<PeerId> peers);
-    void forget(std::shared_ptr<Roster>& roster);
-    const std::shared_ptr<const Topology>& topology_of(Roster& roster);
+    std::shared_ptr<ProcessGroup> group_of(std::vector<PeerId> peers);
+    void forget(std::shared_ptr<ProcessGroup>& group);
+    const std::shared_ptr<const Topology>& topology_of(ProcessGroup& group);
 
     // A name for a new communicator that all its ranks find without a message. Context ids are
     // reused, but every member of a group has seen the same earlier uses of an id by that group.
-    std::uint64_t name_communicator(std::uint64_t context, const Roster& roster);
+    std::uint64_t name_communicator(std::uint64_t context, const ProcessGroup& group);
 
     void stop(const std::string& cause) { host_.stop_job(cause); }
-    void take_leave() { host_.take_leave(); }
+    void disconnect() { host_.disconnect(); }
     void shut_down();
     void print_report();
 
@@ -46,7 +46,7 @@ public:
 
 private:
     NetworkSetup network_setup(std::string agreed_settings);
-    std::unique_ptr<Transport> open(TransportKind kind, Mailbox& mailbox);
+    std::unique_ptr<Transport> open(TransportKind kind, OobQueue& oob);
     std::optional<ThreadPlacement> place_progress_thread();
 
     qpchain_process process_;
@@ -54,8 +54,8 @@ private:
     OmpiHost host_;
     OmpiMemoryWatcher watcher_;
     Engine engine_;
-    Tally tally_;
-    std::unordered_map<std::uint64_t, std::weak_ptr<Roster>> rosters_;
+    Statistics statistics_;
+    std::unordered_map<std::uint64_t, std::weak_ptr<ProcessGroup>> groups_;
     std::unordered_map<std::uint64_t, std::uint64_t> context_uses_;
     std::string topology_line_;
 };

@@ -119,8 +119,8 @@ void qpchain_stop_if_misconfigured(void) {
     if (!current_job->bad_parameter.empty()) current_job->stop(current_job->bad_parameter);
 }
 
-void qpchain_job_take_leave(void) {
-    without_exceptions([] { current_job->take_leave(); });
+void qpchain_job_disconnect(void) {
+    without_exceptions([] { current_job->disconnect(); });
 }
 
 void qpchain_job_shut_down(void) {
@@ -142,9 +142,9 @@ unsigned long long qpchain_read_counter(qpchain_counter counter) {
     if (current_job == nullptr) return 0;
     const qpchain::Engine::Guard guard(current_job->engine());
     switch (counter) {
-        case qpchain_calls: return current_job->tally().all_calls();
-        case qpchain_bytes: return current_job->tally().bytes_sent;
-        case qpchain_cache_hits: return current_job->tally().cache_hits;
+        case qpchain_calls: return current_job->statistics().all_calls();
+        case qpchain_bytes: return current_job->statistics().bytes_sent;
+        case qpchain_cache_hits: return current_job->statistics().cache_hits;
         case qpchain_credit_stalls: break;
     }
     return guard.workspace().counters.credit_stalls;
@@ -157,7 +157,7 @@ bool qpchain_reports(void) {
 void qpchain_count_fallback(qpchain_collective collective, qpchain_form form, const char* reason) {
     without_exceptions([=] {
         const qpchain::Engine::Guard guard(current_job->engine());
-        current_job->tally().count_fallback(static_cast<qpchain::Collective>(collective),
-                                            static_cast<qpchain::Form>(form), reason);
+        current_job->statistics().count_fallback(static_cast<qpchain::Collective>(collective),
+                                                 static_cast<qpchain::Form>(form), reason);
     });
 }

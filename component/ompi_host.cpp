@@ -88,18 +88,18 @@ TopologyDigest OmpiHost::digest_topology() {
 }
 
 void OmpiHost::meet(PeerId peer) {
-    if (acquainted_[peer]) return;
-    acquaintances_.push_back(peer);
-    acquainted_[peer] = true;
+    if (is_connected_[peer]) return;
+    connected_peers_.push_back(peer);
+    is_connected_[peer] = true;
 }
 
-void OmpiHost::send(Letter letter) {
-    if (post_closed_) return;
-    if (Mailbox::begins_acquaintance(letter)) meet(letter.peer);
-    Dispatch& dispatch = dispatches_.emplace_back(Dispatch{std::move(letter)});
-    const PeerId peer = dispatch.letter.peer;
+void OmpiHost::send(OobMessage message) {
+    if (oob_closed_) return;
+    if (OobQueue::connects_peers(message)) meet(message.peer);
+    Dispatch& dispatch = dispatches_.emplace_back(Dispatch{std::move(message)});
+    const PeerId peer = dispatch.message.peer;
     dispatch.request =
-        qpchain_ompi_post_send(peer, dispatch.letter.bytes.data(), dispatch.letter.bytes.size());
+        qpchain_ompi_post_send(peer, dispatch.message.bytes.data(), dispatch.message.bytes.size());
     if (dispatch.request == nullptr) {
         dispatches_.pop_back();
         throw Error(cat("the PML cannot send to world rank ", peer));
@@ -107,7 +107,7 @@ void OmpiHost::send(Letter letter) {
 }
 
 void OmpiHost::post(const std::shared_ptr<TaggedTransfer>& transfer) {
-    if (post_closed_) return transfer->finish(0);
+    if (oob_closed_) return transfer->finish(0);
     Transfer& posted = transfers_.emplace_back(Transfer{transfer});
     posted.request = qpchain_ompi_post_tagged(transfer->sends, transfer->peer, transfer->tag,
                                               transfer->address, transfer->bytes);
@@ -121,7 +121,7 @@ void OmpiHost::finish_transfers() {
     std::optional<PeerId> unreachable;
     std::erase_if(transfers_, [&](const Transfer& transfer) {
         if (transfer.terms->is_cancelled()) qpchain_ompi_cancel(transfer.request);
-        qpchain_letter_status status{};
+        qpchain_oob_status status{};
         if (!qpchain_ompi_test(transfer.request, &status)) return false;
         if (status.failed) unreachable = transfer.terms->peer;
         transfer.terms->finish(status.failed ? 0 : status.length);
@@ -130,10 +130,10 @@ void OmpiHost::finish_transfers() {
     if (unreachable) throw Error(cat("the PML has failed to reach world rank ", *unreachable));
 }
 
-void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
-    if (post_closed_) return;
+void OmpiHost::collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) {
+    if (oob_closed_) return;
     if (!transfers_.empty()) finish_transfers();
-    qpchain_letter_status status{};
+    qpchain_oob_status status{};
     for (Reception& reception : receptions_) {
         if (reception.request != nullptr) {
             if (!qpchain_ompi_test(reception.request, &status)) continue;
@@ -141,50 +141,50 @@ void OmpiHost::collect(std::vector<Letter>& arrived, std::vector<Letter>& depart
             if (status.failed) throw Error("a receive from the PML has failed");
             const std::byte* first = reception.memory.data();
             if (status.length == 0) {
-                ++farewells_heard_;
+                ++disconnects_received_;
             } else {
                 arrived.push_back({status.process, Blob(first, first + status.length)});
             }
-            if (status.length == 0 || Mailbox::begins_acquaintance(arrived.back()))
+            if (status.length == 0 || OobQueue::connects_peers(arrived.back()))
                 meet(status.process);
         }
-        reception.memory.reserve(max_letter_bytes);
-        reception.request = qpchain_ompi_post_receive(reception.memory.data(), max_letter_bytes);
+        reception.memory.reserve(max_oob_bytes);
+        reception.request = qpchain_ompi_post_receive(reception.memory.data(), max_oob_bytes);
         if (reception.request == nullptr) throw Error("the PML cannot post a receive");
     }
 
     if (dispatches_.empty()) return;
-    departed.reserve(departed.size() + dispatches_.size());
+    completed.reserve(completed.size() + dispatches_.size());
     std::optional<PeerId> unreachable;
     std::erase_if(dispatches_, [&](Dispatch& dispatch) {
         if (!qpchain_ompi_test(dispatch.request, &status)) return false;
-        if (status.failed) unreachable = dispatch.letter.peer;
-        departed.push_back(std::move(dispatch.letter));
+        if (status.failed) unreachable = dispatch.message.peer;
+        completed.push_back(std::move(dispatch.message));
         return true;
     });
     if (unreachable) throw Error(cat("the PML has failed to send to world rank ", *unreachable));
 }
 
-void OmpiHost::take_leave() {
+void OmpiHost::disconnect() {
     // Not through send: progress may use that while the PML is sending one of these.
-    std::vector<ompi_request_t*> farewells;
+    std::vector<ompi_request_t*> disconnects;
     for (std::size_t told = 0, polls = 0;; ++polls) {
-        for (; told < acquaintances_.size(); ++told) {
-            if (ompi_request_t* request = qpchain_ompi_post_send(acquaintances_[told], "", 0))
-                farewells.push_back(request);
+        for (; told < connected_peers_.size(); ++told) {
+            if (ompi_request_t* request = qpchain_ompi_post_send(connected_peers_[told], "", 0))
+                disconnects.push_back(request);
         }
-        qpchain_letter_status status{};
-        std::erase_if(farewells,
+        qpchain_oob_status status{};
+        std::erase_if(disconnects,
                       [&](ompi_request_t* sent) { return qpchain_ompi_test(sent, &status); });
-        if (farewells.empty() && farewells_heard_ >= told) return;
+        if (disconnects.empty() && disconnects_received_ >= told) return;
         progress();
         // The others may be computing for long yet.
         if (polls % 64 == 63) usleep(100);
     }
 }
 
-void OmpiHost::close_post() {
-    post_closed_ = true;
+void OmpiHost::close_oob() {
+    oob_closed_ = true;
     // The buffers stay until the component closes, which is after the PML has.
     for (Reception& reception : receptions_) {
         if (reception.request != nullptr)

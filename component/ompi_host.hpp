@@ -5,8 +5,8 @@
 #include <atomic>
 #include <vector>
 
-#include "chain/engine/host.hpp"
 #include "component/glue.h"
+#include "engine/host/host.hpp"
 #include "support/pages.hpp"
 
 namespace qpchain {
@@ -38,20 +38,20 @@ private:
 class OmpiHost final : public Host {
 public:
     explicit OmpiHost(const qpchain_process& process)
-        : process_(process), map_(process), acquainted_(process.job_size) {}
+        : process_(process), map_(process), is_connected_(process.job_size) {}
 
     JobMap& map() { return map_; }
-    // Sends each acquaintance a farewell, which is an empty letter, and waits for theirs. Until
-    // then they may still need this process's memory, queue pairs and progress.
-    void take_leave();
+    // Sends each connected peer a disconnect, which is an empty OOB message, and waits for theirs.
+    // Until then they may still need this process's memory, queue pairs and progress.
+    void disconnect();
     // Withdraws from the PML, which is about to close.
-    void close_post();
+    void close_oob();
 
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
-    void send(Letter letter) override;
+    void send(OobMessage message) override;
     void post(const std::shared_ptr<TaggedTransfer>& transfer) override;
-    void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
+    void collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) override;
     void progress() override { qpchain_ompi_progress(); }
     void print(std::string_view line) override { print_line(line); }
     // Gives the job one message, though many ranks may have found the same fault.
@@ -63,7 +63,7 @@ private:
         ompi_request_t* request = nullptr;
     };
     struct Dispatch {
-        Letter letter;
+        OobMessage message;
         ompi_request_t* request = nullptr;
     };
 
@@ -77,14 +77,14 @@ private:
 
     const qpchain_process& process_;
     JobMap map_;
-    // The processes that letters have gone to or come from. Each of them knows this one too.
-    std::vector<bool> acquainted_;
-    std::vector<PeerId> acquaintances_;
-    std::size_t farewells_heard_ = 0;
+    // The processes that OOB messages have gone to or come from. Each of them knows this one too.
+    std::vector<bool> is_connected_;
+    std::vector<PeerId> connected_peers_;
+    std::size_t disconnects_received_ = 0;
     std::array<Reception, 4> receptions_;
     std::vector<Dispatch> dispatches_;
     std::vector<Transfer> transfers_;
-    bool post_closed_ = false;
+    bool oob_closed_ = false;
 };
 
 }  // namespace qpchain

@@ -9,16 +9,16 @@
 
 namespace qpchain {
 
-// A plan, and what running it adds to the tally.
+// A plan, and what running it adds to the statistics.
 struct Prepared {
     std::shared_ptr<Plan> plan;  // null if the call is empty
     std::uint64_t* calls = nullptr;
     std::uint64_t bytes_sent = 0;
     Clearance clearance{};
 
-    void count_call(Tally& tally) const {
+    void count_call(Statistics& statistics) const {
         ++*calls;
-        tally.bytes_sent += bytes_sent;
+        statistics.bytes_sent += bytes_sent;
     }
 };
 

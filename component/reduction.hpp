@@ -1,9 +1,9 @@
 // How a call's operation is applied: by a kernel if there is one, otherwise by Open MPI.
 #pragma once
 
-#include "chain/engine/host.hpp"
-#include "chain/kernels/kernels.hpp"
 #include "component/glue.h"
+#include "engine/host/host.hpp"
+#include "engine/host/kernels/kernels.hpp"
 #include "support/pages.hpp"
 
 namespace qpchain {

@@ -3,16 +3,17 @@
 namespace qpchain {
 namespace {
 
-void report_fabric(const Network& network, const Fabric& fabric, std::vector<std::string>& lines) {
-    const std::string lead = cat("transport=", fabric.source().name);
+void report_interface(const Network& network, const Interface& interface,
+                      std::vector<std::string>& lines) {
+    const std::string lead = cat("transport=", interface.source().name);
     bool used = false;
     for (std::size_t role = 0; role < role_count; ++role) {
         Traffic total;
         std::size_t peers = 0;
-        for (const std::unique_ptr<Link>& link : network.links()) {
-            const Channel& channel = link->channel(static_cast<Role>(role));
-            const Fabric* port = channel.fabric_if_any();
-            if (port == nullptr || port->source().name != fabric.source().name ||
+        for (const std::unique_ptr<Endpoint>& endpoint : network.endpoints()) {
+            const Channel& channel = endpoint->channel(static_cast<Role>(role));
+            const Interface* port = channel.interface_if_any();
+            if (port == nullptr || port->source().name != interface.source().name ||
                 (!channel.is_open() && channel.traffic().messages == 0))
                 continue;
             total.messages += channel.traffic().messages;
@@ -25,7 +26,7 @@ void report_fabric(const Network& network, const Fabric& fabric, std::vector<std
                             total.messages, " bytes=", total.bytes, " peers=", peers));
     }
     if (!used) return;
-    const TransportCounters counters = fabric.counters();
+    const TransportCounters counters = interface.counters();
     lines.push_back(cat(lead, " work_requests=", counters.work_requests, " doorbells=",
                         counters.doorbells, " registrations=", counters.registrations,
                         " registration_hits=", counters.registration_hits,
@@ -34,13 +35,13 @@ void report_fabric(const Network& network, const Fabric& fabric, std::vector<std
 
 }  // namespace
 
-std::uint64_t Tally::all_calls() const {
+std::uint64_t Statistics::all_calls() const {
     std::uint64_t total = 0;
     for (const auto& entry : calls_) total += entry.second;
     return total;
 }
 
-std::vector<std::string> Tally::report_lines(const Workspace& workspace) const {
+std::vector<std::string> Statistics::report_lines(const Workspace& workspace) const {
     std::vector<std::string> lines;
     for (const auto& [key, count] : calls_) {
         const auto& [collective, form, algorithm] = key;
@@ -53,8 +54,8 @@ std::vector<std::string> Tally::report_lines(const Workspace& workspace) const {
         lines.push_back(cat("collective=", name_of(collective, form), " fallbacks=", count,
                             " reason=", reason));
     }
-    for (const Fabric& fabric : workspace.network.fabrics())
-        report_fabric(workspace.network, fabric, lines);
+    for (const Interface& interface : workspace.network.interfaces())
+        report_interface(workspace.network, interface, lines);
     const EngineCounters& engine = workspace.counters;
     lines.push_back(cat("engine copied_bytes=", engine.copied_bytes,
                         " credit_stalls=", engine.credit_stalls, " cache_hits=", cache_hits,

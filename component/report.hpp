@@ -6,12 +6,12 @@
 #include <tuple>
 #include <vector>
 
-#include "chain/engine/workspace.hpp"
+#include "engine/host/workspace.hpp"
 
 namespace qpchain {
 
 // The engine's guard protects it.
-class Tally {
+class Statistics {
 public:
     // The counter stays where it is, so a cached plan can point to it.
     std::uint64_t& calls(Collective collective, Form form, std::string_view algorithm) {

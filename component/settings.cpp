@@ -8,7 +8,7 @@ namespace qpchain {
 namespace {
 
 constexpr std::array<std::string_view, 4> transport_names{"shm", "verbs", "ucx", "pml"};
-// Longer values are compared by their beginning and a hash, so that the greeting fits a letter.
+// Longer values are compared by their beginning and a hash, so that the hello fits an OOB message.
 constexpr std::size_t longest_compared_value = 400;
 
 // Ranks compare `auto` as the full list, since each pair settles its transport anyway.
@@ -132,8 +132,8 @@ std::unique_ptr<Transport> open_transport(TransportKind kind, const Settings& se
             return open_ucx_transport(settings.ucx, services.watcher);
         case TransportKind::pml: break;
     }
-    if (services.mailbox == nullptr) throw Error("pml exists only inside an MPI job");
-    return open_pml_transport(*services.mailbox);
+    if (services.oob == nullptr) throw Error("pml exists only inside an MPI job");
+    return open_pml_transport(*services.oob);
 }
 
 }  // namespace qpchain

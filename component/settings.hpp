@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "chain/engine/options.hpp"
 #include "collectives/algorithms.hpp"
-#include "qp-setup/fabric.hpp"
+#include "engine/host/options.hpp"
+#include "qp-setup/interface.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 #include "transport/verbs/verbs_transport.hpp"
@@ -50,7 +50,7 @@ std::string apply_values(Settings& settings, std::span<const std::string> values
 
 // What a transport may ask of the process around it.
 struct TransportServices {
-    Mailbox* mailbox = nullptr;  // for pml
+    OobQueue* oob = nullptr;  // for pml
     MemoryWatcher* watcher = nullptr;
     std::function<void(const std::string&)> warn = [](const std::string&) {};
 };

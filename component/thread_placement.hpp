@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "chain/engine/progress_thread.hpp"
+#include "engine/host/progress_thread.hpp"
 
 struct hwloc_topology;
 

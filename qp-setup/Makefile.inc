@@ -1,10 +1,10 @@
 noinst_LTLIBRARIES += libqp_setup.la
 libqp_setup_la_SOURCES = \
     qp-setup/channel.cpp qp-setup/channel.hpp \
-    qp-setup/fabric.cpp qp-setup/fabric.hpp \
+    qp-setup/interface.cpp qp-setup/interface.hpp \
     qp-setup/handshake.cpp qp-setup/handshake.hpp \
-    qp-setup/landing_pool.cpp qp-setup/landing_pool.hpp \
-    qp-setup/link.cpp qp-setup/link.hpp \
+    qp-setup/bounce_pool.cpp qp-setup/bounce_pool.hpp \
+    qp-setup/endpoint.cpp qp-setup/endpoint.hpp \
     qp-setup/network.cpp qp-setup/network.hpp \
     qp-setup/path_search.cpp qp-setup/path_search.hpp \
     qp-setup/receive_queues.cpp \

@@ -2,14 +2,14 @@
 
 namespace qpchain {
 
-void Channel::create(Fabric& fabric, const SetupTable& table, Role role, const QueueShape& shape,
-                     PeerId peer) {
-    fabric_ = &fabric;
+void Channel::create(Interface& interface, const SetupTable& table, Role role,
+                     const QueueShape& shape, PeerId peer) {
+    interface_ = &interface;
     role_ = &table[role];
     shape_ = shape;
-    receives_ = fabric.receives_for(role, shape);
-    queue_pair_ = fabric.transport()->create_queue_pair(peer, table.attributes_of(role, shape),
-                                                        receives_->queue());
+    receives_ = interface.receives_for(role, shape);
+    queue_pair_ = interface.transport()->create_queue_pair(peer, table.attributes_of(role, shape),
+                                                           receives_->queue());
     if (role_->alloc_resource != nullptr) role_->alloc_resource(*this);
     receives_->refill();
 }
@@ -20,7 +20,7 @@ void Channel::open() {
     rd_win_ = shape_.rd_win;
     shares_receives_ = shape_.mode != ReceiveMode::per_peer;
     limit_ = allowed_ = told_ = origin + window_;
-    Transport* transport = fabric_->transport();
+    Transport* transport = interface_->transport();
     eager_bytes_ = transport->capabilities().eager_bytes;
     transport_to_poll_ = transport->capabilities().needs_polling ? transport : nullptr;
     slots_ = queue_pair_->slot_rings();

@@ -7,7 +7,7 @@
 
 #include <memory>
 
-#include "qp-setup/fabric.hpp"
+#include "qp-setup/interface.hpp"
 #include "qp-setup/wire.hpp"
 #include "support/fifo.hpp"
 #include "transport/slot_rings.hpp"
@@ -60,7 +60,7 @@ public:
     ~Channel() { close(); }
 
     // Makes the queue pair and preposts it. Throws Error; close() then undoes what was done.
-    void create(Fabric& fabric, const SetupTable& table, Role role, const QueueShape& shape,
+    void create(Interface& interface, const SetupTable& table, Role role, const QueueShape& shape,
                 PeerId peer);
     // Both ends have connected.
     void open();
@@ -69,8 +69,8 @@ public:
     bool is_open() const { return get_preposted_recv_ != nothing_arrives; }
     QueuePair& queue_pair() const { return *queue_pair_; }
     // Null until created. It stays after close, for the report.
-    const Fabric* fabric_if_any() const { return fabric_; }
-    Fabric& fabric() const { return *fabric_; }
+    const Interface* interface_if_any() const { return interface_; }
+    Interface& interface() const { return *interface_; }
     // Copies of the transport's capabilities, close at hand for the fast path. 0 and null until
     // the channel is open.
     std::uint32_t eager_bytes() const { return eager_bytes_; }
@@ -147,7 +147,7 @@ public:
 
     // Set by the role's alloc_resource hook.
     std::unique_ptr<Backlog> backlog;
-    std::shared_ptr<LandingPool> landing;
+    std::shared_ptr<BouncePool> bounce;
 
 private:
     // Just below the wrap, so that every job crosses it.
@@ -191,7 +191,7 @@ private:
     bool shares_receives_ = false;
     const RoleDescription* role_ = nullptr;
     QueueShape shape_;
-    Fabric* fabric_ = nullptr;
+    Interface* interface_ = nullptr;
 };
 
 }  // namespace qpchain

@@ -19,16 +19,16 @@ RemotePort port_in(const HandshakeHeader& header, Blob identity) {
 
 }  // namespace
 
-Handshake::Handshake(Link& link, Network& network)
-    : link_(link), network_(network), reaches_(network.fabrics().size()) {}
+Handshake::Handshake(Endpoint& endpoint, Network& network)
+    : endpoint_(endpoint), network_(network), reaches_(network.interfaces().size()) {}
 
 void Handshake::want(Role role) {
-    if (!greeted_) {
+    if (!sent_hello_) {
         const HandshakeHeader hello;
-        network_.mailbox().post(link_.peer(), Topic::handshake,
-                                {bytes_of(hello), bytes_of(network_.topology()),
-                                 bytes_of_text(network_.agreed_settings())});
-        greeted_ = true;
+        network_.oob().post(endpoint_.peer(), Topic::handshake,
+                            {bytes_of(hello), bytes_of(network_.topology()),
+                             bytes_of_text(network_.agreed_settings())});
+        sent_hello_ = true;
     }
     for (std::size_t index = 0; index < role_count; ++index) {
         const auto each = static_cast<Role>(index);
@@ -41,20 +41,20 @@ void Handshake::want(Role role) {
     }
 }
 
-void Handshake::say_goodbye(std::string_view cause) {
-    HandshakeHeader goodbye{.kind = HandshakeKind::goodbye};
-    if (!network_.misconfiguration().empty()) goodbye.flags = HandshakeHeader::stops_job;
-    network_.mailbox().post(link_.peer(), Topic::handshake,
-                            {bytes_of(goodbye), bytes_of_text(cause.substr(0, 4 * KiB))});
+void Handshake::send_disconnect(std::string_view cause) {
+    HandshakeHeader disconnect{.kind = HandshakeKind::disconnect};
+    if (!network_.misconfiguration().empty()) disconnect.flags = HandshakeHeader::stops_job;
+    network_.oob().post(endpoint_.peer(), Topic::handshake,
+                        {bytes_of(disconnect), bytes_of_text(cause.substr(0, 4 * KiB))});
 }
 
 void Handshake::receive(Bytes message) {
     const auto header = take<HandshakeHeader>(message);
     if (header && header->protocol != HandshakeHeader::current_protocol) {
-        throw UnsupportedRequest(cat(network_.describe_self(), " and ", link_.describe_peer(),
+        throw UnsupportedRequest(cat(network_.describe_self(), " and ", endpoint_.describe_peer(),
                                      " run different releases of qpchain"));
     }
-    if (!header || header->role >= role_count || header->fabric >= reaches_.size()) {
+    if (!header || header->role >= role_count || header->interface >= reaches_.size()) {
         throw Error("malformed handshake");
     }
     const auto role = static_cast<Role>(header->role);
@@ -67,24 +67,24 @@ void Handshake::receive(Bytes message) {
             heard_hello_ = true;
             return;
         case HandshakeKind::identity:
-            if (reaches_[header->fabric].identity) break;
-            reaches_[header->fabric].identity = Reply{*header, {message.begin(), message.end()}};
+            if (reaches_[header->interface].identity) break;
+            reaches_[header->interface].identity = Reply{*header, {message.begin(), message.end()}};
             // The peer may be trying this transport for a role that it cannot yet tell us of.
             ++unfinished_;
             return;
         case HandshakeKind::path:
-            if (!reaches_[header->fabric].identity || reaches_[header->fabric].path) break;
-            return search_on(header->fabric).receive(message);
-        case HandshakeKind::offer:
+            if (!reaches_[header->interface].identity || reaches_[header->interface].path) break;
+            return search_on(header->interface).receive(message);
+        case HandshakeKind::address:
         case HandshakeKind::verdict:
             if (negotiation_of(role).replies.size() > 2 * reaches_.size()) break;
             negotiation_of(role).replies.push({*header, {message.begin(), message.end()}});
             want(role);
             return;
-        case HandshakeKind::goodbye:
+        case HandshakeKind::disconnect:
             if ((header->flags & HandshakeHeader::stops_job) != 0)
                 throw UnsupportedRequest(
-                    cat(link_.describe_peer(), " reports: ", text_of(message)));
+                    cat(endpoint_.describe_peer(), " reports: ", text_of(message)));
             throw Error(cat("the other end reports: ", text_of(message)));
     }
     throw Error("malformed handshake");
@@ -94,11 +94,12 @@ void Handshake::check_topology(const std::optional<TopologyDigest>& theirs) cons
     if (!theirs) throw Error("malformed handshake");
     const TopologyDigest& own = network_.topology();
     const bool same_nodes = theirs->nodes == own.nodes;
-    if (same_nodes && (!link_.same_node() || theirs->own_domains == own.own_domains)) return;
-    throw UnsupportedRequest(cat(
-        "the topology must be the same on all ranks: the launcher has told ",
-        network_.describe_self(), " and ", link_.describe_peer(), " different things about which ",
-        same_nodes ? "ranks share a NUMA node or cache" : "ranks share a node"));
+    if (same_nodes && (!endpoint_.same_node() || theirs->own_domains == own.own_domains)) return;
+    throw UnsupportedRequest(
+        cat("the topology must be the same on all ranks: the launcher has told ",
+            network_.describe_self(), " and ", endpoint_.describe_peer(),
+            " different things about which ",
+            same_nodes ? "ranks share a NUMA node or cache" : "ranks share a node"));
 }
 
 void Handshake::check_settings(std::string_view theirs) const {
@@ -111,7 +112,7 @@ void Handshake::check_settings(std::string_view theirs) const {
     const auto value_of = [](std::string_view line) { return line.substr(line.find('=') + 1); };
     throw UnsupportedRequest(cat(parameter_prefix, own->substr(0, own->find('=')),
                                  " must be the same on all ranks: ", network_.describe_self(),
-                                 " has ", value_of(*own), ", ", link_.describe_peer(), " has ",
+                                 " has ", value_of(*own), ", ", endpoint_.describe_peer(), " has ",
                                  value_of(*their)));
 }
 
@@ -119,10 +120,10 @@ bool Handshake::advance() {
     if (!heard_hello_) return false;
     bool advanced = false;
     unfinished_ = 0;
-    for (std::size_t fabric = 0; fabric < reaches_.size(); ++fabric) {
-        const std::optional<Reply>& identity = reaches_[fabric].identity;
+    for (std::size_t interface = 0; interface < reaches_.size(); ++interface) {
+        const std::optional<Reply>& identity = reaches_[interface].identity;
         if (identity && !is_refusal(identity->header) &&
-            !introduce(static_cast<std::uint8_t>(fabric))) {
+            !introduce(static_cast<std::uint8_t>(interface))) {
             ++unfinished_;
         }
     }
@@ -139,14 +140,14 @@ bool Handshake::step(Role role) {
     Negotiation& negotiation = negotiation_of(role);
     switch (negotiation.step) {
         case Step::choosing: return choose(role);
-        case Step::offered: return read_reply(role, HandshakeKind::offer);
+        case Step::address_sent: return read_reply(role, HandshakeKind::address);
         case Step::judged: return read_reply(role, HandshakeKind::verdict);
-        case Step::departing:
+        case Step::confirming:
             // Until our verdict has left, a call could finish here and strand the peer.
-            if (!has_departed(role)) return false;
-            link_.channel(role).open();
+            if (!was_sent(role)) return false;
+            endpoint_.channel(role).open();
             negotiation.step = Step::connected;
-            network_.note_connection(link_, role, negotiation.refusals);
+            network_.note_connection(endpoint_, role, negotiation.refusals);
             negotiation.refusals = {};
             return true;
         case Step::unwanted:
@@ -157,30 +158,30 @@ bool Handshake::step(Role role) {
 
 bool Handshake::choose(Role role) {
     Negotiation& negotiation = negotiation_of(role);
-    if (!network_.table()[role].connects_first && !link_.carries_control()) return false;
-    if (negotiation.fabric == reaches_.size()) {
+    if (!network_.table()[role].connects_first && !endpoint_.carries_control()) return false;
+    if (negotiation.interface == reaches_.size()) {
         throw UnsupportedRequest(cat("no transport in ", parameter_prefix, "transports connects ",
-                                     network_.describe_self(), " to ", link_.describe_peer(), " (",
-                                     join(negotiation.refusals, "; "),
+                                     network_.describe_self(), " to ", endpoint_.describe_peer(),
+                                     " (", join(negotiation.refusals, "; "),
                                      "); pml reaches every rank"));
     }
-    const Fabric& fabric = network_.fabrics()[negotiation.fabric];
-    const std::optional<Reply>& identity = reaches_[negotiation.fabric].identity;
-    if (fabric.source().same_node_only && !link_.same_node()) {
+    const Interface& interface = network_.interfaces()[negotiation.interface];
+    const std::optional<Reply>& identity = reaches_[negotiation.interface].identity;
+    if (interface.source().same_node_only && !endpoint_.same_node()) {
         move_on(role, "the peer is on another node");
     } else if (identity && is_refusal(identity->header)) {
         move_on(role, cat("at the peer, ", text_of(identity->body)));
-    } else if (!introduce(negotiation.fabric) ||
-               (fabric.transport() != nullptr && !find_path(negotiation.fabric))) {
+    } else if (!introduce(negotiation.interface) ||
+               (interface.transport() != nullptr && !find_path(negotiation.interface))) {
         return false;
-    } else if (fabric.transport() == nullptr) {
-        move_on(role, fabric.refusal());
-    } else if (const Path& path = *reaches_[negotiation.fabric].path; path.local == nullptr) {
+    } else if (interface.transport() == nullptr) {
+        move_on(role, interface.refusal());
+    } else if (const Path& path = *reaches_[negotiation.interface].path; path.local == nullptr) {
         move_on(role, path.failures);
     } else {
         if (!path.failures.empty())
-            negotiation.refusals.push_back(cat(fabric.source().name, ": ", path.failures));
-        offer(role);
+            negotiation.refusals.push_back(cat(interface.source().name, ": ", path.failures));
+        send_address(role);
     }
     return true;
 }
@@ -188,20 +189,20 @@ bool Handshake::choose(Role role) {
 // False while the transport waits for an application thread to open it.
 bool Handshake::introduce(std::uint8_t index) {
     if (reaches_[index].introduced) return true;
-    Fabric& fabric = network_.fabrics()[index];
-    if (!network_.try_open(fabric)) return false;
+    Interface& interface = network_.interfaces()[index];
+    if (!network_.try_open(interface)) return false;
 
-    HandshakeHeader header{.kind = HandshakeKind::identity, .fabric = index};
+    HandshakeHeader header{.kind = HandshakeKind::identity, .interface = index};
     Blob body;
-    if (const Transport* transport = fabric.transport()) {
+    if (const Transport* transport = interface.transport()) {
         body = transport->identity();
         if (transport->capabilities().shared_receives)
             header.flags = HandshakeHeader::can_share_receives;
     } else {
-        append(body, bytes_of_text(fabric.refusal()));
+        append(body, bytes_of_text(interface.refusal()));
         header.flags = HandshakeHeader::refused;
     }
-    network_.mailbox().post(link_.peer(), Topic::handshake, {bytes_of(header), body});
+    network_.oob().post(endpoint_.peer(), Topic::handshake, {bytes_of(header), body});
     reaches_[index].introduced = true;
     return true;
 }
@@ -209,8 +210,9 @@ bool Handshake::introduce(std::uint8_t index) {
 PathSearch& Handshake::search_on(std::uint8_t index) {
     Reach& reach = reaches_[index];
     if (!reach.search) {
-        reach.search = std::make_unique<PathSearch>(
-            network_, link_.peer(), index, port_in(reach.identity->header, reach.identity->body));
+        reach.search =
+            std::make_unique<PathSearch>(network_, endpoint_.peer(), index,
+                                         port_in(reach.identity->header, reach.identity->body));
     }
     return *reach.search;
 }
@@ -220,10 +222,10 @@ bool Handshake::find_path(std::uint8_t index) {
     Reach& reach = reaches_[index];
     if (reach.path) return true;
     if (!reach.identity) return false;
-    Fabric& fabric = network_.fabrics()[index];
-    if (!fabric.transport()->capabilities().needs_probing) {
+    Interface& interface = network_.interfaces()[index];
+    if (!interface.transport()->capabilities().needs_probing) {
         reach.path = {
-            &fabric, port_in(reach.identity->header, std::move(reach.identity->body)), {}};
+            &interface, port_in(reach.identity->header, std::move(reach.identity->body)), {}};
         return true;
     }
     reach.path = search_on(index).advance();
@@ -233,10 +235,10 @@ bool Handshake::find_path(std::uint8_t index) {
     return true;
 }
 
-void Handshake::offer(Role role) {
+void Handshake::send_address(Role role) {
     Negotiation& negotiation = negotiation_of(role);
-    Reach& reach = reaches_[negotiation.fabric];
-    Fabric& fabric = *reach.path->local;
+    Reach& reach = reaches_[negotiation.interface];
+    Interface& interface = *reach.path->local;
     const RemotePort& remote = reach.path->remote;
     const auto refusal_from = [](const auto& attempt) -> std::string {
         try {
@@ -250,21 +252,21 @@ void Handshake::offer(Role role) {
     };
 
     if (!std::exchange(reach.added, true)) {
-        reach.unreachable =
-            refusal_from([&] { fabric.transport()->add_peer(link_.peer(), remote.identity); });
+        reach.unreachable = refusal_from(
+            [&] { interface.transport()->add_peer(endpoint_.peer(), remote.identity); });
     }
     Blob address;
     negotiation.own_refusal = !reach.unreachable.empty() ? reach.unreachable : refusal_from([&] {
         const bool can_share =
-            fabric.transport()->capabilities().shared_receives && remote.can_share_receives;
+            interface.transport()->capabilities().shared_receives && remote.can_share_receives;
         const SetupTable& table = network_.table();
-        Channel& channel = link_.channel(role);
-        channel.create(fabric, table, role, table.shape_of(role, can_share, network_.job_size()),
-                       link_.peer());
+        Channel& channel = endpoint_.channel(role);
+        channel.create(interface, table, role, table.shape_of(role, can_share, network_.job_size()),
+                       endpoint_.peer());
         address = channel.queue_pair().address();
     });
-    send(role, HandshakeKind::offer, address);
-    negotiation.step = Step::offered;
+    send(role, HandshakeKind::address, address);
+    negotiation.step = Step::address_sent;
 }
 
 bool Handshake::read_reply(Role role, HandshakeKind expected) {
@@ -272,7 +274,7 @@ bool Handshake::read_reply(Role role, HandshakeKind expected) {
     if (negotiation.replies.empty()) return false;
     const Reply reply = std::move(negotiation.replies.front());
     negotiation.replies.pop();
-    if (reply.header.kind != expected || reply.header.fabric != negotiation.fabric) {
+    if (reply.header.kind != expected || reply.header.interface != negotiation.interface) {
         throw Error("handshake out of step");
     }
 
@@ -281,10 +283,10 @@ bool Handshake::read_reply(Role role, HandshakeKind expected) {
     } else if (is_refusal(reply.header)) {
         move_on(role, cat("at the peer, ", text_of(reply.body)));
     } else if (expected == HandshakeKind::verdict) {
-        negotiation.step = Step::departing;
+        negotiation.step = Step::confirming;
     } else {
         try {
-            link_.channel(role).queue_pair().connect(reply.body);
+            endpoint_.channel(role).queue_pair().connect(reply.body);
         } catch (const Error& error) {
             negotiation.own_refusal = error.what();
         }
@@ -296,32 +298,32 @@ bool Handshake::read_reply(Role role, HandshakeKind expected) {
 
 void Handshake::move_on(Role role, std::string_view refusal) {
     Negotiation& negotiation = negotiation_of(role);
-    link_.channel(role).close();
+    endpoint_.channel(role).close();
     negotiation.refusals.push_back(
-        cat(network_.fabrics()[negotiation.fabric].source().name, ": ", refusal));
-    ++negotiation.fabric;
+        cat(network_.interfaces()[negotiation.interface].source().name, ": ", refusal));
+    ++negotiation.interface;
     negotiation.step = Step::choosing;
 }
 
 void Handshake::send(Role role, HandshakeKind kind, Bytes body) {
     Negotiation& negotiation = negotiation_of(role);
     HandshakeHeader header{
-        .kind = kind, .role = static_cast<std::uint8_t>(role), .fabric = negotiation.fabric};
+        .kind = kind, .role = static_cast<std::uint8_t>(role), .interface = negotiation.interface};
     if (!negotiation.own_refusal.empty()) {
         header.flags = HandshakeHeader::refused;
         body = bytes_of_text(std::string_view(negotiation.own_refusal).substr(0, longest_refusal));
     }
     negotiation.last_sent =
         network_.table()[role].connects_first
-            ? network_.mailbox().post(link_.peer(), Topic::handshake, {bytes_of(header), body})
-            : link_.queue_control(Role::sync, ControlKind::handshake, {bytes_of(header), body});
+            ? network_.oob().post(endpoint_.peer(), Topic::handshake, {bytes_of(header), body})
+            : endpoint_.queue_control(Role::sync, ControlKind::handshake, {bytes_of(header), body});
 }
 
-bool Handshake::has_departed(Role role) {
+bool Handshake::was_sent(Role role) {
     const std::uint64_t last_sent = negotiation_of(role).last_sent;
     return network_.table()[role].connects_first
-               ? network_.mailbox().departed(link_.peer()) >= last_sent
-               : link_.has_left(Role::sync, last_sent);
+               ? network_.oob().completed(endpoint_.peer()) >= last_sent
+               : endpoint_.is_sent(Role::sync, last_sent);
 }
 
 }  // namespace qpchain

@@ -1,4 +1,4 @@
-// Connects a link's channels, each on the first transport that works for both ends.
+// Connects an endpoint's channels, each on the first transport that works for both ends.
 //
 // Both ends run the same steps, and either may begin:
 //   hello      once: the topology and the settings that must match
@@ -22,24 +22,31 @@
 
 namespace qpchain {
 
-class Link;
+class Endpoint;
 class Network;
 
 class Handshake {
 public:
-    Handshake(Link& link, Network& network);
+    Handshake(Endpoint& endpoint, Network& network);
 
     void want(Role role);
-    // Throws Error if the message is malformed or says goodbye, and UnsupportedRequest if the
+    // Throws Error if the message is malformed or is a disconnect, and UnsupportedRequest if the
     // settings differ or the peer finds its own at fault.
     void receive(Bytes message);
     // True if anything happened. Throws UnsupportedRequest if no transport is left.
     bool advance();
     bool in_progress() const { return unfinished_ > 0; }
-    void say_goodbye(std::string_view cause);
+    void send_disconnect(std::string_view cause);
 
 private:
-    enum class Step : std::uint8_t { unwanted, choosing, offered, judged, departing, connected };
+    enum class Step : std::uint8_t {
+        unwanted,
+        choosing,
+        address_sent,
+        judged,
+        confirming,
+        connected
+    };
 
     struct Reply {
         HandshakeHeader header;
@@ -58,7 +65,7 @@ private:
 
     struct Negotiation {
         Step step = Step::unwanted;
-        std::uint8_t fabric = 0;
+        std::uint8_t interface = 0;
         std::string own_refusal;
         std::uint64_t last_sent = 0;
         Fifo<Reply> replies;
@@ -70,19 +77,19 @@ private:
     bool introduce(std::uint8_t index);
     PathSearch& search_on(std::uint8_t index);
     bool find_path(std::uint8_t index);
-    void offer(Role role);
+    void send_address(Role role);
     bool read_reply(Role role, HandshakeKind expected);
     void move_on(Role role, std::string_view refusal);
     void send(Role role, HandshakeKind kind, Bytes body);
-    bool has_departed(Role role);
+    bool was_sent(Role role);
     void check_topology(const std::optional<TopologyDigest>& theirs) const;
     void check_settings(std::string_view theirs) const;
 
     Negotiation& negotiation_of(Role role) { return negotiations_[static_cast<std::size_t>(role)]; }
 
-    Link& link_;
+    Endpoint& endpoint_;
     Network& network_;
-    bool greeted_ = false;
+    bool sent_hello_ = false;
     bool heard_hello_ = false;
     std::uint32_t unfinished_ = 0;
     std::vector<Reach> reaches_;

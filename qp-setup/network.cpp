@@ -4,57 +4,57 @@
 
 namespace qpchain {
 
-Network::Network(NetworkSetup setup, Directory& directory, LinkListener& listener)
+Network::Network(NetworkSetup setup, Directory& directory, EndpointListener& listener)
     : setup_(std::move(setup)),
       directory_(directory),
       listener_(listener),
       own_location_(directory.locate(setup_.self)) {
-    fabrics_.reserve(setup_.transports.size());
+    interfaces_.reserve(setup_.transports.size());
     polled_.reserve(setup_.transports.size());
     for (const TransportSource& source : setup_.transports)
-        fabrics_.emplace_back(source, setup_.table);
-    mailbox_.subscribe(Topic::handshake, this);
+        interfaces_.emplace_back(source, setup_.table);
+    oob_.subscribe(Topic::handshake, this);
 }
 
-Link& Network::link_to(PeerId peer) {
-    Link*& link = links_by_peer_[peer];
-    if (link == nullptr) {
-        if (links_.empty()) topology_ = directory_.digest_topology();
-        links_.push_back(std::make_unique<Link>(*this, peer, directory_.locate(peer)));
-        link = links_.back().get();
-        // Watching a link then never allocates, so it is safe in the middle of anything.
-        watched_.reserve(links_.capacity());
-        // The peer's first letters may have been lost with the rest.
-        if (has_failed_) link->fail("an earlier failure has closed all of this rank's links");
-        if (link->location().pid == 0) {
+Endpoint& Network::endpoint_to(PeerId peer) {
+    Endpoint*& endpoint = endpoints_by_peer_[peer];
+    if (endpoint == nullptr) {
+        if (endpoints_.empty()) topology_ = directory_.digest_topology();
+        endpoints_.push_back(std::make_unique<Endpoint>(*this, peer, directory_.locate(peer)));
+        endpoint = endpoints_.back().get();
+        // Watching an endpoint then never allocates, so it is safe in the middle of anything.
+        watched_.reserve(endpoints_.capacity());
+        // The peer's first OOB messages may have been lost with the rest.
+        if (has_failed_) endpoint->fail("an earlier failure has closed all of this rank's links");
+        if (endpoint->location().pid == 0) {
             note_misconfiguration(
-                cat("world rank ", peer, " on host ", link->location().host,
+                cat("world rank ", peer, " on host ", endpoint->location().host,
                     " runs without qpchain, but ", describe_self(),
                     " runs with it; install it under the same path on every node and select it "
                     "alike, or turn it off with --mca coll ^qpchain"));
-            link->fail(misconfiguration_);
+            endpoint->fail(misconfiguration_);
         }
     }
-    return *link;
+    return *endpoint;
 }
 
-void Network::read_letter(Letter& letter, Bytes body) {
-    link_to(letter.peer).receive_handshake(body);
+void Network::on_oob_message(OobMessage& message, Bytes body) {
+    endpoint_to(message.peer).receive_handshake(body);
 }
 
 bool Network::receive(Caller caller, bool drain) {
     caller_ = caller;
     bool worked = false;
-    for (Fabric* fabric : polled_) {
-        if (fabric->transport()->poll(stirred_)) worked = true;
-        fabric->refill_shared_receives();
+    for (Interface* interface : polled_) {
+        if (interface->transport()->poll(ready_peers_)) worked = true;
+        interface->refill_shared_receives();
     }
-    watch_stirred();
-    if (links_.size() > watched_.size()) {
-        if (++next_swept_ >= links_.size()) next_swept_ = 0;
-        watch(*links_[next_swept_]);
+    watch_ready();
+    if (endpoints_.size() > watched_.size()) {
+        if (++next_swept_ >= endpoints_.size()) next_swept_ = 0;
+        watch(*endpoints_[next_swept_]);
     }
-    // By index: serving one link may add another.
+    // By index: serving one endpoint may add another.
     for (std::size_t i = 0; i < watched_.size(); ++i) {  // NOLINT(modernize-loop-convert)
         if (watched_[i]->service(drain)) worked = true;
     }
@@ -62,54 +62,54 @@ bool Network::receive(Caller caller, bool drain) {
 }
 
 void Network::poll(Transport& transport) {
-    if (transport.poll(stirred_)) watch_stirred();
+    if (transport.poll(ready_peers_)) watch_ready();
 }
 
-void Network::watch_stirred() {
-    for (const PeerId peer : stirred_) {
-        const auto found = links_by_peer_.find(peer);
-        if (found == links_by_peer_.end() || found->second == nullptr) continue;
+void Network::watch_ready() {
+    for (const PeerId peer : ready_peers_) {
+        const auto found = endpoints_by_peer_.find(peer);
+        if (found == endpoints_by_peer_.end() || found->second == nullptr) continue;
         watch(*found->second);
         found->second->unread_ = true;
     }
-    stirred_.clear();
+    ready_peers_.clear();
 }
 
 void Network::flush() {
-    std::erase_if(watched_, [](Link* link) {
-        link->flush();
-        link->watched_ = link->needs_watching();
-        return !link->watched_;
+    std::erase_if(watched_, [](Endpoint* endpoint) {
+        endpoint->flush();
+        endpoint->watched_ = endpoint->needs_watching();
+        return !endpoint->watched_;
     });
 }
 
-bool Network::try_open(Fabric& fabric) {
-    if (fabric.tried()) return true;
+bool Network::try_open(Interface& interface) {
+    if (interface.tried()) return true;
     if (caller_ != Caller::application) return false;
-    fabric.open(mailbox_);
-    if (fabric.transport() != nullptr) start_polling(fabric);
+    interface.open(oob_);
+    if (interface.transport() != nullptr) start_polling(interface);
     return true;
 }
 
-bool Network::try_open_other_ports(Fabric& fabric) {
-    if (fabric.tried_other_ports()) return true;
+bool Network::try_open_other_ports(Interface& interface) {
+    if (interface.tried_other_ports()) return true;
     if (caller_ != Caller::application) return false;
-    fabric.open_other_ports();
+    interface.open_other_ports();
     return true;
 }
 
-void Network::start_polling(Fabric& fabric) {
-    if (fabric.transport()->capabilities().needs_polling &&
-        std::find(polled_.begin(), polled_.end(), &fabric) == polled_.end()) {
-        polled_.push_back(&fabric);
+void Network::start_polling(Interface& interface) {
+    if (interface.transport()->capabilities().needs_polling &&
+        std::find(polled_.begin(), polled_.end(), &interface) == polled_.end()) {
+        polled_.push_back(&interface);
     }
 }
 
 bool Network::arm(std::vector<int>& descriptors) {
     bool quiet = true;
-    for (Fabric* fabric : polled_) {
-        if (!fabric->transport()->arm()) quiet = false;
-        if (const int descriptor = fabric->transport()->wake_descriptor(); descriptor >= 0) {
+    for (Interface* interface : polled_) {
+        if (!interface->transport()->arm()) quiet = false;
+        if (const int descriptor = interface->transport()->wake_descriptor(); descriptor >= 0) {
             descriptors.push_back(descriptor);
         }
     }
@@ -117,22 +117,23 @@ bool Network::arm(std::vector<int>& descriptors) {
 }
 
 void Network::quiesce() {
-    for (Fabric& fabric : fabrics_) {
-        if (fabric.transport() != nullptr) fabric.transport()->quiesce();
-        for (const Fabric& port : fabric.other_ports()) port.transport()->quiesce();
+    for (Interface& interface : interfaces_) {
+        if (interface.transport() != nullptr) interface.transport()->quiesce();
+        for (const Interface& port : interface.other_ports()) port.transport()->quiesce();
     }
 }
 
 void Network::fail_all(std::string_view cause) {
     has_failed_ = true;
-    for (const std::unique_ptr<Link>& link : links_) link->fail(cause);
+    for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) endpoint->fail(cause);
 }
 
-void Network::note_connection(const Link& link, Role role,
+void Network::note_connection(const Endpoint& endpoint, Role role,
                               const std::vector<std::string>& refusals) const {
     if (!setup_.trace) return;
-    setup_.trace(cat("rank ", self(), " reaches rank ", link.peer(), " for ", table()[role].name,
-                     " over ", link.channel(role).fabric().transport()->describe(),
+    setup_.trace(cat("rank ", self(), " reaches rank ", endpoint.peer(), " for ",
+                     table()[role].name, " over ",
+                     endpoint.channel(role).interface().transport()->describe(),
                      refusals.empty() ? "" : cat(" (", join(refusals, "; "), ")")));
 }
 

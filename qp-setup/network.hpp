@@ -1,4 +1,4 @@
-// A process's links, and the transports under them.
+// A process's endpoints, and the transports under them.
 #pragma once
 
 #include <memory>
@@ -6,11 +6,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "qp-setup/link.hpp"
+#include "qp-setup/endpoint.hpp"
 
 namespace qpchain {
 
-// What the host knows of other processes. Called on application threads only.
+// What the MPI library knows of other processes. Called on application threads only.
 class Directory {
 public:
     virtual ~Directory() = default;
@@ -30,22 +30,22 @@ struct NetworkSetup {
     std::function<void(const std::string&)> trace{};
 };
 
-// The progress thread must not call the host, which opening a transport may do.
+// The progress thread must not call the MPI library, which opening a transport may do.
 enum class Caller : std::uint8_t { application, progress_thread };
 
-class Network final : private MailReader {
+class Network final : private OobReader {
 public:
-    Network(NetworkSetup setup, Directory& directory, LinkListener& listener);
+    Network(NetworkSetup setup, Directory& directory, EndpointListener& listener);
 
     // Made on first use, but not yet connected.
-    Link& link_to(PeerId peer);
+    Endpoint& endpoint_to(PeerId peer);
 
-    // Polls the transports, the links that are watched and one that is not. The cost of an idle
+    // Polls the transports, the endpoints that are watched and one that is not. The cost of an idle
     // pass thus does not grow with the job, and still every queue drains in time.
     bool receive(Caller caller, bool drain);
-    // Flushes the watched links, and stops watching those with nothing left to do.
+    // Flushes the watched endpoints, and stops watching those with nothing left to do.
     void flush();
-    bool has_watched_links() const { return !watched_.empty(); }
+    bool has_watched_endpoints() const { return !watched_.empty(); }
     // For a caller that spins on one channel.
     void poll(Transport& transport);
 
@@ -58,52 +58,52 @@ public:
     // Empty unless a parameter has turned out to be impossible or unequal.
     const std::string& misconfiguration() const { return misconfiguration_; }
 
-    Mailbox& mailbox() { return mailbox_; }
+    OobQueue& oob() { return oob_; }
     const SetupTable& table() const { return setup_.table; }
-    std::vector<Fabric>& fabrics() { return fabrics_; }
-    const std::vector<Fabric>& fabrics() const { return fabrics_; }
-    const std::vector<std::unique_ptr<Link>>& links() const { return links_; }
+    std::vector<Interface>& interfaces() { return interfaces_; }
+    const std::vector<Interface>& interfaces() const { return interfaces_; }
+    const std::vector<std::unique_ptr<Endpoint>>& endpoints() const { return endpoints_; }
 
-    // For links and their handshakes.
+    // For endpoints and their handshakes.
     PeerId self() const { return setup_.self; }
     const PeerLocation& own_location() const { return own_location_; }
     std::string describe_self() const { return describe_process(self(), own_location_); }
-    // Known once there is a link.
+    // Known once there is an endpoint.
     const TopologyDigest& topology() const { return topology_; }
     std::uint32_t job_size() const { return setup_.job_size; }
     const std::string& agreed_settings() const { return setup_.agreed_settings; }
-    LinkListener& listener() { return listener_; }
-    void watch(Link& link) {
-        if (link.watched_) return;
-        watched_.push_back(&link);
-        link.watched_ = true;
+    EndpointListener& listener() { return listener_; }
+    void watch(Endpoint& endpoint) {
+        if (endpoint.watched_) return;
+        watched_.push_back(&endpoint);
+        endpoint.watched_ = true;
     }
     // Both are false if this thread may not open it.
-    bool try_open(Fabric& fabric);
-    bool try_open_other_ports(Fabric& fabric);
-    // A fabric's other ports are polled only once a link uses them.
-    void start_polling(Fabric& fabric);
-    void note_connection(const Link& link, Role role,
+    bool try_open(Interface& interface);
+    bool try_open_other_ports(Interface& interface);
+    // An interface's other ports are polled only once an endpoint uses them.
+    void start_polling(Interface& interface);
+    void note_connection(const Endpoint& endpoint, Role role,
                          const std::vector<std::string>& refusals) const;
     void note_misconfiguration(std::string_view cause);
 
 private:
-    void read_letter(Letter& letter, Bytes body) override;
-    void letters_departed(PeerId /*peer*/) override {}
-    void watch_stirred();
+    void on_oob_message(OobMessage& message, Bytes body) override;
+    void on_sent(PeerId /*peer*/) override {}
+    void watch_ready();
 
     NetworkSetup setup_;
     Directory& directory_;
-    LinkListener& listener_;
+    EndpointListener& listener_;
     PeerLocation own_location_;
     TopologyDigest topology_;
-    Mailbox mailbox_;
-    std::vector<Fabric> fabrics_;
-    std::vector<Fabric*> polled_;
-    std::vector<std::unique_ptr<Link>> links_;
-    std::unordered_map<PeerId, Link*> links_by_peer_;
-    std::vector<Link*> watched_;
-    std::vector<PeerId> stirred_;
+    OobQueue oob_;
+    std::vector<Interface> interfaces_;
+    std::vector<Interface*> polled_;
+    std::vector<std::unique_ptr<Endpoint>> endpoints_;
+    std::unordered_map<PeerId, Endpoint*> endpoints_by_peer_;
+    std::vector<Endpoint*> watched_;
+    std::vector<PeerId> ready_peers_;
     std::size_t next_swept_ = 0;
     Caller caller_ = Caller::application;
     bool has_failed_ = false;

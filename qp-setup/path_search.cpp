@@ -107,7 +107,7 @@ void PathSearch::connect_probes() {
 }
 
 bool PathSearch::list_ports() {
-    Fabric& first = local_port(0);
+    Interface& first = local_port(0);
     if (!network_.try_open_other_ports(first)) return false;
     local_ports_ = std::min(1 + first.other_ports().size(), most_ports);
     std::vector<Entry> entries(local_ports_ - 1);
@@ -142,8 +142,8 @@ void PathSearch::post(const std::vector<Entry>& entries) {
                                                 entry.failed}));
         append(report, entry.body);
     }
-    const HandshakeHeader header{.kind = HandshakeKind::path, .fabric = index_};
-    network_.mailbox().post(peer_, Topic::handshake, {bytes_of(header), report});
+    const HandshakeHeader header{.kind = HandshakeKind::path, .interface = index_};
+    network_.oob().post(peer_, Topic::handshake, {bytes_of(header), report});
 }
 
 std::vector<PathSearch::Entry> PathSearch::parse(Bytes report) {
@@ -206,8 +206,8 @@ void PathSearch::begin_round() {
     step_ = attempts_.empty() ? Step::ended : Step::create;
 }
 
-Fabric& PathSearch::local_port(std::size_t port) const {
-    Fabric& first = network_.fabrics()[index_];
+Interface& PathSearch::local_port(std::size_t port) const {
+    Interface& first = network_.interfaces()[index_];
     return port == 0 ? first : first.other_ports()[port - 1];
 }
 

@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "qp-setup/fabric.hpp"
+#include "qp-setup/interface.hpp"
 #include "support/fifo.hpp"
 
 namespace qpchain {
@@ -28,14 +28,14 @@ struct RemotePort {
 };
 
 struct Path {
-    Fabric* local = nullptr;  // null if there is no path
+    Interface* local = nullptr;  // null if there is no path
     RemotePort remote;
     std::string failures;  // why earlier pairs of ports were dropped
 };
 
 class PathSearch {
 public:
-    // `index` is the transport's place among the network's fabrics.
+    // `index` is the transport's place among the network's interfaces.
     PathSearch(Network& network, PeerId peer, std::uint8_t index, RemotePort peers_first);
 
     // Both throw an Error if a report of the peer's is malformed.
@@ -71,7 +71,7 @@ private:
     void read_ports(const std::vector<Entry>& entries);
     void read_attempts(std::vector<Entry> entries);
     void begin_round();
-    Fabric& local_port(std::size_t port) const;
+    Interface& local_port(std::size_t port) const;
 
     Network& network_;
     PeerId peer_;

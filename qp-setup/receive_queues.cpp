@@ -65,21 +65,21 @@ std::string apply_entry(RoleDescription& role, std::string_view entry) {
     QueueShape shape = roles::per_peer_shape(rd_num);
     fields.next("rd_low", shape.rd_low, 1, rd_num - 1);
 
-    QueueShape& slot = per_peer ? role.per_peer : role.shared;
-    const bool returns_credits = slot.rd_rsv > 0;
-    shape.rd_rsv = slot.rd_rsv;
+    QueueShape& current = per_peer ? role.per_peer : role.shared;
+    const bool returns_credits = current.rd_rsv > 0;
+    shape.rd_rsv = current.rd_rsv;
     if (per_peer) {
         // With a window of one, two ranks would answer each other's credit returns for ever.
         fields.next("rd_win", shape.rd_win, 2, rd_num);
         fields.next("rd_rsv", shape.rd_rsv, returns_credits ? 1 : 0, most_reserved);
         if (!returns_credits) shape.rd_rsv = 0;
     } else {
-        shape.sd_max = std::clamp(rd_num / 4, 2U, slot.sd_max);
+        shape.sd_max = std::clamp(rd_num / 4, 2U, current.sd_max);
         fields.next("sd_max", shape.sd_max, 2, std::min(rd_num, most_per_peer_receives));
         shape.rd_win = roles::shared_shape(rd_num, shape.sd_max).rd_win;
     }
     shape.mode = mode;
-    slot = shape;
+    current = shape;
     role.requested_mode = mode;
     return format_entry(role, shape);
 }

@@ -23,7 +23,7 @@ struct SetupTable {
     std::array<RoleDescription, role_count> roles;
     // Jobs of at least this many ranks share receive queues, unless told otherwise.
     std::uint32_t srq_ranks = 256;
-    // The bytes in one zero-copy write, and so in one landing buffer.
+    // The bytes in one zero-copy write, and so in one bounce buffer.
     std::uint32_t bulk_fragment = 512 * KiB;
 };
 

@@ -1,4 +1,4 @@
-// The messages that links exchange for themselves. All ranks have the same byte order.
+// The messages that endpoints exchange for themselves. All ranks have the same byte order.
 #pragma once
 
 #include <array>
@@ -25,12 +25,12 @@ struct TopologyDigest {
 };
 
 enum class HandshakeKind : std::uint8_t {
-    hello,     // then a TopologyDigest and the settings that must match, as lines of name=value
-    identity,  // then the transport's identity
-    offer,     // then the address of a queue pair that is preposted
-    verdict,   // this end has connected
-    goodbye,   // then why the link has failed
-    path,      // then a list of PathReportEntry, for one step of a PathSearch
+    hello,       // then a TopologyDigest and the settings that must match, as lines of name=value
+    identity,    // then the transport's identity
+    address,     // then the address of a queue pair that is preposted
+    verdict,     // this end has connected
+    disconnect,  // then why the endpoint has failed
+    path,        // then a list of PathReportEntry, for one step of a PathSearch
 };
 
 // With `refused` set, the reason follows in place of the usual body.
@@ -38,13 +38,13 @@ struct HandshakeHeader {
     std::uint32_t protocol = current_protocol;
     HandshakeKind kind = HandshakeKind::hello;
     std::uint8_t role = 0;
-    std::uint8_t fabric = 0;
+    std::uint8_t interface = 0;
     std::uint8_t flags = 0;
 
     static constexpr std::uint32_t current_protocol = 2;
     static constexpr std::uint8_t refused = 1;
     static constexpr std::uint8_t can_share_receives = 2;
-    // On a goodbye: the cause is a misconfiguration.
+    // On a disconnect: the cause is a misconfiguration.
     static constexpr std::uint8_t stops_job = 4;
 };
 

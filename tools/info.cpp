@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "chain/kernels/kernels.hpp"
+#include "engine/host/kernels/kernels.hpp"
 #include "qpchain_config.h"
 #include "tools/diagnosis.hpp"
 #include "tools/installation.hpp"

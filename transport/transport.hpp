@@ -63,7 +63,7 @@ public:
     virtual Bytes remote_key() const = 0;
 };
 
-using Region = std::shared_ptr<MemoryRegion>;
+using MemoryHandle = std::shared_ptr<MemoryRegion>;
 
 enum class Access : std::uint8_t { local_read, remote_write };
 
@@ -159,7 +159,7 @@ public:
     // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.
     std::uint32_t max_send_bytes() const { return max_send_bytes_; }
     bool can_attach() const { return can_attach_; }
-    // Long messages may go between the two buffers as the mailbox's tagged transfers.
+    // Long messages may go between the two buffers as the OOB queue's tagged transfers.
     bool matches_tags() const { return matches_tags_; }
     bool wants_doorbell() const { return wants_doorbell_; }
     // The latest post that the caller must see retire; a post that retires at once need not count.
@@ -230,11 +230,11 @@ public:
                                                          ReceiveQueue& receives) = 0;
 
     // Null if the memory cannot be registered; the caller then copies.
-    virtual Region register_memory(Bytes /*memory*/, Access /*access*/) { return nullptr; }
+    virtual MemoryHandle register_memory(Bytes /*memory*/, Access /*access*/) { return nullptr; }
 
-    // Collects completions. Adds to `stirred` (repeats allowed) the peers whose queue pairs got
+    // Collects completions. Adds to `ready_peers` (repeats allowed) the peers whose queue pairs got
     // an arrival or failed. True if anything happened.
-    virtual bool poll(std::vector<PeerId>& /*stirred*/) { return false; }
+    virtual bool poll(std::vector<PeerId>& /*ready_peers*/) { return false; }
 
     // A queue pair with nothing in flight survives this, however long it lasts.
     virtual bool port_is_down() { return false; }

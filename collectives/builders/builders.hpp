@@ -2,7 +2,7 @@
 // shares the builders of its regular form. The table in algorithms.cpp gives them their names.
 #pragma once
 
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/call.hpp"
 #include "collectives/patterns/pieces.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "chain/build/check/checker.hpp"
+#include "chain/check/checker.hpp"
 #include "collectives/call.hpp"
 
 namespace qpchain {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "chain/build/matching.hpp"
+#include "chain/builder/matching.hpp"
 
 namespace qpchain {
 namespace {
@@ -105,7 +105,7 @@ std::uint64_t EventModel::coarsen(std::uint64_t most) {
     return coarseness_;
 }
 
-const Link& EventModel::link_of(const Job& job) const {
+const LinkCosts& EventModel::link_of(const Job& job) const {
     if (job.level == Level::network) return machine_.network;
     return job.level == Level::node ? machine_.node : machine_.domain;
 }
@@ -137,7 +137,7 @@ double EventModel::cpu_time(const Job& job, std::uint64_t bytes) const {
                (job.reduces ? reducing : nanoseconds_for(bytes, machine_.copy_bandwidth));
     }
     // A wait reduces as it reads, so the slower of the two sets its pace.
-    const Link& link = link_of(job);
+    const LinkCosts& link = link_of(job);
     const bool copies = job.level != Level::network && !job.staged;
     return overheads(job, bytes, link.overhead) +
            std::max(reducing, copies ? nanoseconds_for(bytes, link.bandwidth) : 0);

@@ -75,7 +75,7 @@ private:
     };
 
     void join_ends(const Chain& chain, Rank rank, JobId base);
-    const Link& link_of(const Job& job) const;
+    const LinkCosts& link_of(const Job& job) const;
     std::uint64_t fragment_at(const Job& job, std::uint64_t offset) const;
     bool needs_handshake(const Job& job) const { return job.bytes > machine_.eager_bytes; }
     double notice_time(const Job& job) const;

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "chain/build/matching.hpp"
+#include "chain/builder/matching.hpp"
 #include "collectives/inspect/table.hpp"
 
 namespace qpchain {

@@ -8,7 +8,7 @@ void declare_parameters(Machine& machine, Parameters& parameters) {
                          const std::string& help) {
         parameters.push_back(number_parameter(name, value, least, most, help));
     };
-    const auto add_link = [&](const std::string& name, Link& link, const std::string& where) {
+    const auto add_link = [&](const std::string& name, LinkCosts& link, const std::string& where) {
         add(name + "_latency", link.latency, 0, "Latency L " + where + ", in ns");
         add(name + "_overhead", link.overhead, 0, "Overhead o " + where + ", in ns");
         add(name + "_bandwidth", link.bandwidth, 1, "Bandwidth 1/G " + where + ", in MB/s");

@@ -9,7 +9,7 @@
 namespace qpchain {
 
 // LogGP figures for two ranks. Times are nanoseconds, and bandwidths (1/G) are MB/s.
-struct Link {
+struct LinkCosts {
     std::uint64_t latency;   // L
     std::uint64_t overhead;  // o: CPU time for a fragment, at each end
     std::uint64_t bandwidth;
@@ -18,10 +18,10 @@ struct Link {
 
 struct Machine {
     // In shared memory each end copies the bytes, at the link's bandwidth.
-    Link domain{80, 10, 12800, 64 * KiB};
-    Link node{160, 10, 8000, 64 * KiB};
+    LinkCosts domain{80, 10, 12800, 64 * KiB};
+    LinkCosts node{160, 10, 8000, 64 * KiB};
     // A node's ranks share one port, which carries this much in each direction.
-    Link network{950, 135, 25000, 512 * KiB};
+    LinkCosts network{950, 135, 25000, 512 * KiB};
     std::uint64_t network_gap = 10;  // g: the least time for which a fragment holds a port
     std::uint64_t copy_bandwidth = 12800;
     std::uint64_t reduce_bandwidth = 12800;

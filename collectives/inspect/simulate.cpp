@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdio>
 
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/inspect/event_model.hpp"
 #include "collectives/inspect/table.hpp"
 

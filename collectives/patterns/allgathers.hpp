@@ -1,7 +1,7 @@
 // Allgathers in a logarithmic number of rounds, for any number of members.
 #pragma once
 
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/patterns/pieces.hpp"
 
 namespace qpchain::patterns {

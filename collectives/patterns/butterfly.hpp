@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/patterns/pieces.hpp"
 
 namespace qpchain::patterns {

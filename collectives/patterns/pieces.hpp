@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "chain/build/region.hpp"
+#include "chain/builder/region.hpp"
 #include "collectives/patterns/group.hpp"
 
 namespace qpchain::patterns {

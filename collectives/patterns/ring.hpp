@@ -2,14 +2,14 @@
 // link carries the least possible, (size - 1) / size of the vector, but in size - 1 steps.
 #pragma once
 
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/patterns/group.hpp"
 
 namespace qpchain::patterns {
 
 class Ring {
 public:
-    // One step is forwarded while the next arrives; more would only hold more landing buffers.
+    // One step is forwarded while the next arrives; more would only hold more bounce buffers.
     static constexpr std::size_t active_steps = 2;
 
     Ring(ChainBuilder& chain, const Group& group)

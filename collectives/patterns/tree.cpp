@@ -5,7 +5,7 @@
 namespace qpchain::patterns {
 namespace {
 
-// Each reducing wait that is active holds landing buffers.
+// Each reducing wait that is active holds bounce buffers.
 constexpr std::size_t reducing_children = 4;
 
 // Cuts the members on either side of `head` into at most `arity` runs, the nearest first.

@@ -138,7 +138,7 @@ static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* chosen
     /* No sooner: mpirun 4.1 may crash or hang if a rank aborts while others are in MPI_Init's
      * fence. */
     qpchain_stop_if_misconfigured();
-    if (!qpchain_open_post()) {
+    if (!qpchain_open_oob()) {
         fputs("qpchain: cannot make its own communicator\n", stderr);
         qpchain_ompi_abort();
     }

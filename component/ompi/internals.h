@@ -54,9 +54,9 @@ int qpchain_request_prepare(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments, struct ompi_info_t* info,
                             ompi_request_t** handle);
 
-/* post.c. Both may be called again. Opening sends nothing, and returns false if it fails. */
-bool qpchain_open_post(void);
-void qpchain_close_post(void);
+/* oob.c. Both may be called again. Opening sends nothing, and returns false if it fails. */
+bool qpchain_open_oob(void);
+void qpchain_close_oob(void);
 
 /* runtime.c */
 struct qpchain_process qpchain_this_process(bool concurrent_callers);

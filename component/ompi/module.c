@@ -16,7 +16,7 @@ static void construct_module(qpchain_module* module) {
 
 static void destruct_module(qpchain_module* module) {
     /* Finalize frees MPI_COMM_WORLD after all ranks have arrived, and before it closes the PML. */
-    if (module->is_world) qpchain_close_post();
+    if (module->is_world) qpchain_close_oob();
     if (module->communicator != NULL) qpchain_communicator_destroy(module->communicator);
     free(module->below);
 }

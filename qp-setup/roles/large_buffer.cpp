@@ -12,9 +12,9 @@ void setup_large_buffer(RoleDescription& role) {
     role.config_qp = [](QpAttributes& attributes) { attributes.bulk = true; };
     role.prepost_recv = prepost_to_rd_num;
     role.alloc_resource = [](Channel& channel) {
-        channel.landing = channel.fabric().landing_pool();
+        channel.bounce = channel.interface().bounce_pool();
     };
-    role.dealloc_resource = [](Channel& channel) { channel.landing.reset(); };
+    role.dealloc_resource = [](Channel& channel) { channel.bounce.reset(); };
     role.get_preposted_recv = [](Channel& channel, Arrival& arrival) {
         if (!channel.queue_pair().peek(arrival, data_header_bytes)) return false;
         // A completion notice spends its immediate on naming the write.

@@ -14,4 +14,4 @@ test_collectives_collectives_test_SOURCES = \
     test/collectives/main.cpp \
     test/collectives/suites.hpp
 test_collectives_collectives_test_LDADD = \
-    librandom_calls.la libinspect.la libcollectives.la libchain_build.la libsupport.la $(CMOCKA_LIBS)
+    librandom_calls.la libinspect.la libcollectives.la libchain_builder.la libsupport.la $(CMOCKA_LIBS)

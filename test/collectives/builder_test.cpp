@@ -1,5 +1,5 @@
-#include "chain/build/chain_builder.hpp"
-#include "chain/build/check/checker.hpp"
+#include "chain/builder/chain_builder.hpp"
+#include "chain/check/checker.hpp"
 #include "collectives/topology.hpp"
 #include "support/bytes.hpp"
 #include "support/text.hpp"

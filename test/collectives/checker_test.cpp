@@ -1,5 +1,5 @@
 // The checker must refuse broken chains, each for the right reason.
-#include "chain/build/chain_builder.hpp"
+#include "chain/builder/chain_builder.hpp"
 #include "collectives/algorithms.hpp"
 #include "collectives/inspect/contract.hpp"
 #include "test/collectives/suites.hpp"

@@ -21,14 +21,14 @@ ibv_gid_entry make_gid(Gid kind, const Port& port) {
         host = ipv4_marker | 10U << 24 | std::uint32_t{port.subnet} << 16 | port.lid;
     } else if (kind == Gid::ipv6_v2) {
         prefix = 0x2001'0db8ULL << 32 | port.subnet;
-    } else if (port.link == Link::infiniband) {
+    } else if (port.link == LinkLayer::infiniband) {
         prefix |= port.subnet;
     }
     const bool first_version = kind == Gid::link_local_v1 || kind == Gid::ipv4_v1;
     ibv_gid_entry entry{};
     entry.gid.global.subnet_prefix = htobe64(prefix);
     entry.gid.global.interface_id = htobe64(host);
-    if (port.link == Link::ethernet) {
+    if (port.link == LinkLayer::ethernet) {
         entry.gid_type = first_version ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
         entry.ndev_ifindex = 2;
     }
@@ -37,7 +37,7 @@ ibv_gid_entry make_gid(Gid kind, const Port& port) {
 
 void add_port(Device& device, const PortConfig& config, std::uint16_t lid) {
     Port& port = device.ports.emplace_back(Port{config, &device, lid, {}});
-    if (port.link == Link::infiniband) port.gids = {Gid::link_local_v1};
+    if (port.link == LinkLayer::infiniband) port.gids = {Gid::link_local_v1};
     for (const Gid kind : port.gids) {
         ibv_gid_entry entry{};
         if (kind != Gid::hole) {
@@ -64,7 +64,7 @@ bool leads_to(const Port& from, const ibv_ah_attr& address, const Port& to) {
     const bool efa = from.device->is(Family::efa);
     if (from.link != to.link || efa != to.device->is(Family::efa)) return false;
     const bool near = from.subnet == to.subnet;
-    if (from.link == Link::infiniband && !efa) {
+    if (from.link == LinkLayer::infiniband && !efa) {
         return near && address.dlid == to.lid &&
                (!address.is_global || answers_to(to, address.grh.dgid, IBV_GID_TYPE_IB));
     }
@@ -97,7 +97,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* out, st
     out->pkey_tbl_len = static_cast<std::uint16_t>(port->pkeys.size());
     out->active_width = 2;   // 4x
     out->active_speed = 32;  // EDR
-    if (port->link == Link::ethernet) {
+    if (port->link == LinkLayer::ethernet) {
         out->link_layer = IBV_LINK_LAYER_ETHERNET;
         out->flags = IBV_QPF_GRH_REQUIRED;
     } else if (!port->device->is(Family::efa)) {
@@ -129,7 +129,7 @@ void add_device(unsigned node, const DeviceConfig& config) {
 int resolve(Device& device, const ibv_ah_attr& address, Port*& destination) {
     const Port* from = device.port(address.port_num);
     if (!from) return violation(cat("an address names port ", address.port_num));
-    const bool by_gid = from->link == Link::ethernet || device.is(Family::efa);
+    const bool by_gid = from->link == LinkLayer::ethernet || device.is(Family::efa);
     if (by_gid && !address.is_global) return violation("an address on this link needs is_global");
     if (address.is_global) {
         const std::size_t index = address.grh.sgid_index;

@@ -21,13 +21,13 @@
 namespace qpchain::device_model {
 
 enum class Family : std::uint8_t { generic, mlx5, efa, broadcom };
-enum class Link : std::uint8_t { infiniband, ethernet };
+enum class LinkLayer : std::uint8_t { infiniband, ethernet };
 
 // An entry of a RoCE GID table. Only `ipv4_v2` and `ipv6_v2` reach another subnet.
 enum class Gid : std::uint8_t { hole, link_local_v1, link_local_v2, ipv4_v1, ipv4_v2, ipv6_v2 };
 
 struct PortConfig {
-    Link link = Link::infiniband;
+    LinkLayer link = LinkLayer::infiniband;
     bool active = true;
     std::uint8_t subnet = 0;
     std::uint32_t mtu = 4096;

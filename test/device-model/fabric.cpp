@@ -77,7 +77,7 @@ DeviceConfig infiniband_device() {
 }
 
 DeviceConfig roce_device() {
-    const PortConfig port{.link = Link::ethernet,
+    const PortConfig port{.link = LinkLayer::ethernet,
                           .mtu = 1024,
                           .max_message = 8 * MiB,
                           .gids = {Gid::link_local_v1, Gid::link_local_v2, Gid::hole, Gid::hole,

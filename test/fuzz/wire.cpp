@@ -29,7 +29,9 @@ void run_damaged(const ClusterOptions& options, std::span<const std::uint8_t> ed
     Cluster cluster(options);
     std::uint32_t messages = 0;
     cluster.wires().tamper = [&](Parcel& parcel) { damage(parcel.bytes, messages++, edits); };
-    cluster.post_office().tamper = [&](Letter& letter) { damage(letter.bytes, messages++, edits); };
+    cluster.oob_network().tamper = [&](OobMessage& message) {
+        damage(message.bytes, messages++, edits);
+    };
     Schedule schedule(cluster);
     Series& series = schedule.add_series(Form::nonblocking);
     schedule.add(series, same_calls({}, 2), nullptr, 2);

@@ -1,5 +1,5 @@
 // Every kernel of every instruction set that this CPU runs, against one-element formulas.
-#include "chain/kernels/kernels.hpp"
+#include "engine/host/kernels/kernels.hpp"
 
 #include <algorithm>
 #include <cfenv>

@@ -14,7 +14,7 @@
 #include "support/limits.hpp"
 #include "transport/contract/contract.hpp"
 #include "transport/ucx/budget.hpp"
-#include "transport/ucx/link.hpp"
+#include "transport/ucx/connection.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
 #include "test/cmocka.hpp"
@@ -58,14 +58,14 @@ struct Process {
         queue_pair = transport->create_queue_pair(0, attributes, *receives);
         receives->post(attributes.receive_depth);
     }
-    bool poll() { return transport && transport->poll(stirred); }
+    bool poll() { return transport && transport->poll(ready_peers); }
     bool has_arrival() {
         poll();
         return queue_pair->peek(arrival, 0);
     }
     std::string await_failure() {
         wait_until([&] { return poll(), !queue_pair->failure().empty(); });
-        assert_false(stirred.empty());
+        assert_false(ready_peers.empty());
         return queue_pair->failure();
     }
     void exit() {
@@ -77,10 +77,10 @@ struct Process {
 
     std::unique_ptr<Transport> transport;
     Blob memory;
-    Region region;
+    MemoryHandle region;
     std::unique_ptr<ReceiveQueue> receives;
     std::unique_ptr<QueuePair> queue_pair;
-    std::vector<PeerId> stirred;
+    std::vector<PeerId> ready_peers;
     Arrival arrival;
 };
 

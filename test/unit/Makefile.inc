@@ -5,10 +5,10 @@ libunit_harness_la_SOURCES = \
     test/unit/harness/exercise.cpp test/unit/harness/exercise.hpp \
     test/unit/harness/heap.hpp \
     test/unit/harness/loose_wires.cpp test/unit/harness/loose_wires.hpp \
-    test/unit/harness/post_office.hpp \
+    test/unit/harness/oob_network.hpp \
     test/unit/harness/schedule.cpp test/unit/harness/schedule.hpp
 harness_libraries = libunit_harness.la librandom_calls.la libinspect.la libengine.la libkernels.la \
-    libcollectives.la libchain_build.la libqp_setup.la libshm_transport.la libpml_transport.la
+    libcollectives.la libchain_builder.la libqp_setup.la libshm_transport.la libpml_transport.la
 case_runner = test/unit/harness/cases.cpp test/unit/harness/cases.hpp
 
 check_PROGRAMS += test/unit/engine_test test/unit/threads_test

@@ -29,10 +29,10 @@ void on_model(const Mode& mode, ClusterOptions options, const std::function<void
         options.open_device = setup.subject().open;
         options.move_device = model::step;
         if (mode.receives != ReceiveMode::per_peer) {
-            const std::string letter = mode.receives == ReceiveMode::xrc ? "X" : "S";
-            const std::string control = letter + ",256,32,16,4:";
-            apply_receive_queues(options.table, cat(control, letter, ",2048,32,16,4:", control,
-                                                    control, letter, ",0,32,16,4"));
+            const std::string message = mode.receives == ReceiveMode::xrc ? "X" : "S";
+            const std::string control = message + ",256,32,16,4:";
+            apply_receive_queues(options.table, cat(control, message, ",2048,32,16,4:", control,
+                                                    control, message, ",0,32,16,4"));
         }
         heap.is_exempt = model::inside_call;
         {
@@ -283,20 +283,20 @@ TEST_CASE(ports_with_no_path_and_no_next_transport_stop_the_job) {
 }
 
 TEST_CASE(a_damaged_path_report_is_refused) {
-    constexpr std::size_t body = Mailbox::prefix_bytes + sizeof(HandshakeHeader);
+    constexpr std::size_t body = OobQueue::prefix_bytes + sizeof(HandshakeHeader);
     // With no entry, with half an entry's header, and with a header but no address.
     for (const std::size_t kept : {0U, 2U, 4U}) {
         on_model(verbs_test::mode_named("rc-classic"), {.media = {}}, [kept](Cluster& cluster) {
-            cluster.post_office().tamper = [kept](Letter& letter) {
-                Bytes message = Bytes(letter.bytes).subspan(Mailbox::prefix_bytes);
+            cluster.oob_network().tamper = [kept](OobMessage& sent) {
+                Bytes message = Bytes(sent.bytes).subspan(OobQueue::prefix_bytes);
                 if (take<HandshakeHeader>(message)->kind == HandshakeKind::path)
-                    letter.bytes.resize(body + kept);
+                    sent.bytes.resize(body + kept);
             };
             Schedule schedule(cluster);
             schedule.add(schedule.add_series(Form::blocking), calls_of(Collective::barrier, 0, 2));
             schedule.keep_polling();
             schedule.run_until([&] { return schedule.is_finished(); });
-            EXPECT_EQUAL(schedule.count(Outcome::link_failed), 2);
+            EXPECT_EQUAL(schedule.count(Outcome::endpoint_failed), 2);
             expect_text(cluster.printed(), "malformed handshake");
         });
     }

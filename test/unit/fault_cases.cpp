@@ -132,14 +132,14 @@ TEST_CASE(a_queue_pair_that_breaks_at_any_moment_ends_every_call) {
         const PeerId owner = dice.below(2);
         if (!cluster.wires().break_pair(owner, 1 - owner, role)) return;
         run_to_the_end(schedule);
-        const std::size_t failed = schedule.count(Outcome::link_failed);
+        const std::size_t failed = schedule.count(Outcome::endpoint_failed);
         failed_calls += failed;
         if (failed > 0) expect_text(cluster.printed(), " queue pair over loose wires");
     });
     EXPECT(failed_calls > 0);
 }
 
-TEST_CASE(ranks_that_are_not_on_a_broken_link_fail_too) {
+TEST_CASE(ranks_that_are_not_on_a_broken_endpoint_fail_too) {
     for_seeds(40, [](std::uint64_t seed) {
         Cluster cluster(random_cluster(4, {Medium::wires}, seed));
         Schedule schedule(cluster);
@@ -195,17 +195,17 @@ TEST_CASE(damaged_lengths_and_offsets_are_refused_before_use) {
 
 TEST_CASE(a_damaged_handshake_is_refused) {
     for (const std::size_t byte : {offsetof(HandshakeHeader, kind), offsetof(HandshakeHeader, role),
-                                   offsetof(HandshakeHeader, fabric)}) {
+                                   offsetof(HandshakeHeader, interface)}) {
         Cluster cluster({});
         bool damaged = false;
-        cluster.post_office().tamper = [&](Letter& letter) {
+        cluster.oob_network().tamper = [&](OobMessage& message) {
             if (!std::exchange(damaged, true))
-                letter.bytes[Mailbox::prefix_bytes + byte] = std::byte{99};
+                message.bytes[OobQueue::prefix_bytes + byte] = std::byte{99};
         };
         Schedule schedule(cluster);
         schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2));
         run_to_the_end(schedule);
-        EXPECT_EQUAL(schedule.count(Outcome::link_failed), 2);
+        EXPECT_EQUAL(schedule.count(Outcome::endpoint_failed), 2);
         expect_text(cluster.printed(), "malformed handshake");
     }
 }
@@ -248,7 +248,7 @@ TEST_CASE(a_bad_setting_on_one_rank_makes_no_other_print) {
             if (seed % 2 == 0) {
                 setup.agreed_settings = "setting=bad\n";
             } else {
-                setup.transports.front().open = [](Mailbox&) -> std::unique_ptr<Transport> {
+                setup.transports.front().open = [](OobQueue&) -> std::unique_ptr<Transport> {
                     throw UnsupportedRequest("the setting is bad");
                 };
             }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "test/unit/harness/cases.hpp"
-#include "test/unit/harness/post_office.hpp"
+#include "test/unit/harness/oob_network.hpp"
 #include "transport/contract/contract.hpp"
 #include "transport/pml/pml_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -33,26 +33,26 @@ TEST_CASE(shm_keeps_the_contract) {
 
 TEST_CASE(pml_keeps_the_contract) {
     constexpr PeerId most_processes = 3;
-    std::optional<PostOffice> office;
-    std::deque<Mailbox> mailboxes;
+    std::optional<OobNetwork> network;
+    std::deque<OobQueue> queues;
     const auto open = [&](PeerId self) {
         if (self == 0) {
-            office.emplace(most_processes, 1);
-            mailboxes.clear();
+            network.emplace(most_processes, 1);
+            queues.clear();
         }
-        return open_pml_transport(mailboxes.emplace_back());
+        return open_pml_transport(queues.emplace_back());
     };
     const auto carry = [&] {
-        for (PeerId self = 0; self < mailboxes.size(); ++self) {
-            std::vector<Letter> outgoing;
-            std::vector<Letter> arrived;
-            std::vector<Letter> departed;
+        for (PeerId self = 0; self < queues.size(); ++self) {
+            std::vector<OobMessage> outgoing;
+            std::vector<OobMessage> arrived;
+            std::vector<OobMessage> completed;
             std::vector<std::shared_ptr<TaggedTransfer>> transfers;
-            mailboxes[self].take_outgoing(outgoing, transfers);
-            for (Letter& letter : outgoing) office->send(self, std::move(letter));
-            office->collect(self, arrived, departed);
-            for (Letter& letter : departed) mailboxes[self].note_departure(std::move(letter));
-            for (Letter& letter : arrived) mailboxes[self].deliver(std::move(letter));
+            queues[self].take_outgoing(outgoing, transfers);
+            for (OobMessage& message : outgoing) network->send(self, std::move(message));
+            network->collect(self, arrived, completed);
+            for (OobMessage& message : completed) queues[self].note_sent(std::move(message));
+            for (OobMessage& message : arrived) queues[self].deliver(std::move(message));
         }
     };
     expect_contract_kept({.open = open, .progress = carry}, "long_messages");

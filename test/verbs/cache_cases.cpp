@@ -28,7 +28,7 @@ public:
         const std::size_t skew = -reinterpret_cast<std::uintptr_t>(memory_.data()) % block;
         return Bytes(memory_).subspan(skew + index * block, bytes);
     }
-    Region hold(Bytes memory, Access access = Access::local_read) const {
+    MemoryHandle hold(Bytes memory, Access access = Access::local_read) const {
         return transport->register_memory(memory, access);
     }
     bool hits(Bytes memory, Access access = Access::local_read) const {
@@ -72,7 +72,7 @@ void shared_libraries_are_not_kept() {
 
 void oldest_idle_entry_goes() {
     const Cached cache(3 * block);
-    const Region busy = cache.hold(cache.piece(0));
+    const MemoryHandle busy = cache.hold(cache.piece(0));
     for (const std::size_t index : {1, 2, 1, 3}) cache.hold(cache.piece(index));
     expect(model::counts().regions == 3, "the limit was passed");
     expect(cache.hits(cache.piece(0)) && cache.hits(cache.piece(1)) && !cache.hits(cache.piece(2)),
@@ -89,11 +89,11 @@ void entries_are_bounded() {
 
 void release_unpins_only_its_pages() {
     const Cached cache;
-    const Region busy = cache.hold(cache.piece(1));
+    const MemoryHandle busy = cache.hold(cache.piece(1));
     for (const std::size_t index : {0, 2, 3}) cache.hold(cache.piece(index));
     cache.setup.watcher.release(cache.piece(1).data(), 2 * block);
-    std::vector<PeerId> stirred;
-    cache.transport->poll(stirred);
+    std::vector<PeerId> ready_peers;
+    cache.transport->poll(ready_peers);
     expect(model::counts().regions == 3, "polling did not unpin what was released and idle");
     expect(cache.hits(cache.piece(0)) && cache.hits(cache.piece(3)), "a neighbour was dropped");
     expect(!cache.hits(cache.piece(1)), "a released entry that is still held was reused");

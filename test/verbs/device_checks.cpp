@@ -18,7 +18,7 @@ void expect_failure(Rig& rig, const End& end, std::string_view cause) {
     expect(end.pair->failure().find(cause) != std::string::npos,
            cat("expected ", cause, ", got ", end.pair->failure()));
     rig.poll();
-    expect(rig.take_stirred(end.owner, end.other->owner), "poll did not name the failed peer");
+    expect(rig.take_ready(end.owner, end.other->owner), "poll did not name the failed peer");
     expect(!end.pair->post_send({}), "a failed queue pair accepted a send");
 }
 
@@ -53,7 +53,7 @@ void refused_write(Setup& setup, Access access, std::size_t offset) {
     fill_pattern(source.bytes, 1);
     // The rest of the buffer is on the same page as the registered part.
     Blob target(256);
-    const Region region = rig.transport(1).register_memory(Bytes(target).first(128), access);
+    const MemoryHandle region = rig.transport(1).register_memory(Bytes(target).first(128), access);
     const Write write{source.bytes, source.region.get(),
                       reinterpret_cast<std::uintptr_t>(target.data()) + offset,
                       region->remote_key()};
@@ -218,8 +218,8 @@ void copy_tail(Rig& rig, End& end, const Mapping& from, const Mapping& to, std::
     const auto source = from.bytes().last(bytes);
     const auto target = to.bytes().last(bytes);
     fill_pattern(source, seed);
-    const Region readable = rig.transport(0).register_memory(source, Access::local_read);
-    const Region writable = rig.transport(1).register_memory(target, Access::remote_write);
+    const MemoryHandle readable = rig.transport(0).register_memory(source, Access::local_read);
+    const MemoryHandle writable = rig.transport(1).register_memory(target, Access::remote_write);
     expect(readable && writable, "cannot register");
     transfer(rig, end,
              {source, readable.get(), reinterpret_cast<std::uintptr_t>(target.data()),

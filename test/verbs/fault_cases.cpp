@@ -121,8 +121,8 @@ void steady_traffic_allocates_nothing() {
             }
         };
         const auto round = [&] {
-            const Region from = rig.transport(0).register_memory(source, Access::local_read);
-            const Region to = rig.transport(1).register_memory(target, Access::remote_write);
+            const MemoryHandle from = rig.transport(0).register_memory(source, Access::local_read);
+            const MemoryHandle to = rig.transport(1).register_memory(target, Access::remote_write);
             int sent = 0;
             for (const std::size_t bytes : {0, 48, 8000}) {
                 sent += data.pair->post_send({.payload = Bytes(source).first(bytes)}) ? 1 : 0;

@@ -61,10 +61,10 @@ void poll_names_the_sender(const ContractSubject& subject) {
                           &rig.connect(2, 0, rig.data_attributes())};
     for (int round = 0; round < 4; ++round) {
         End& end = *ends[round % 2];
-        rig.take_stirred(0, end.owner);
+        rig.take_ready(0, end.owner);
         rig.wait("room to send", [&] { return end.try_send({8, 8}); });
         end.ring();
-        rig.wait("poll to name the sender", [&] { return rig.take_stirred(0, end.owner); });
+        rig.wait("poll to name the sender", [&] { return rig.take_ready(0, end.owner); });
         rig.receive_all(*end.other);
     }
 }

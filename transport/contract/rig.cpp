@@ -125,7 +125,7 @@ Write write_of(const Registered& source, const Registered& target, std::size_t o
 Rig::Rig(ContractSubject subject, PeerId processes)
     : subject_(std::move(subject)),
       introduced_(std::size_t{processes} * processes),
-      stirred_(introduced_.size()) {
+      ready_peers_(introduced_.size()) {
     for (PeerId process = 0; process < processes; ++process) {
         transports_.push_back(subject_.open(process));
     }
@@ -226,7 +226,7 @@ void Rig::poll(PeerId process) {
     transport(process).poll(scratch_);
     for (const PeerId peer : scratch_) {
         expect(peer < transports_.size(), "poll named a peer that does not exist");
-        stirred_[process * transports_.size() + peer] = true;
+        ready_peers_[process * transports_.size() + peer] = true;
     }
 }
 
@@ -234,8 +234,8 @@ void Rig::poll() {
     for (PeerId process = 0; process < transports_.size(); ++process) poll(process);
 }
 
-bool Rig::take_stirred(PeerId process, PeerId peer) {
-    auto flag = stirred_[process * transports_.size() + peer];
+bool Rig::take_ready(PeerId process, PeerId peer) {
+    auto flag = ready_peers_[process * transports_.size() + peer];
     const bool was_set = flag;
     flag = false;
     return was_set;

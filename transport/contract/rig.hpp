@@ -58,7 +58,7 @@ struct Registered {
     Registered(Transport& transport, std::size_t size, Access access);
 
     Blob bytes;
-    Region region;
+    MemoryHandle region;
 };
 
 // The whole of `source` to `offset` in `target`.
@@ -89,7 +89,7 @@ public:
     void poll(PeerId process);
     void poll();
     // Whether a poll of `process` has named `peer` since the last time this was asked.
-    bool take_stirred(PeerId process, PeerId peer);
+    bool take_ready(PeerId process, PeerId peer);
     // Polls until `done`. Throws an Error when patience runs out or, unless failures are
     // expected, a queue pair fails.
     void wait(std::string_view what, const std::function<bool()>& done);
@@ -113,8 +113,8 @@ private:
     std::deque<Registered> memory_;
     std::map<std::pair<PeerId, std::string_view>, std::shared_ptr<ReceiveQueue>> shared_;
     std::deque<End> ends_;
-    std::vector<bool> introduced_;  // by process, then peer
-    std::vector<bool> stirred_;     // likewise
+    std::vector<bool> introduced_;   // by process, then peer
+    std::vector<bool> ready_peers_;  // likewise
     std::vector<PeerId> scratch_;
     bool failures_expected_ = false;
 };

@@ -8,16 +8,16 @@ namespace qpchain {
 namespace pml {
 namespace {
 
-// Begins the body of a letter that carries one message.
+// Begins the body of an OOB message that carries one message.
 struct Frame {
     std::uint32_t queue_pair;  // the receiver's number for it
     std::uint32_t immediate;
 };
 
-constexpr std::size_t message_offset = Mailbox::prefix_bytes + sizeof(Frame);
-constexpr std::uint32_t longest_framed = max_letter_bytes - message_offset;
+constexpr std::size_t message_offset = OobQueue::prefix_bytes + sizeof(Frame);
+constexpr std::uint32_t longest_framed = max_oob_bytes - message_offset;
 
-// Letters bring their own memory, so a receive is only a permission. Counting them holds the
+// OOB messages bring their own memory, so a receive is only a permission. Counting them holds the
 // layers above to the same rules as a device would.
 class Permits final : public ReceiveQueue {
 public:
@@ -26,26 +26,26 @@ public:
     std::uint32_t posted = 0;
 };
 
-class LetterPair;
+class PmlQueuePair;
 
 // The queue pairs of one transport, by number and by peer.
 struct Register {
-    std::vector<LetterPair*> by_number;
-    std::unordered_multimap<PeerId, LetterPair*> by_peer;
+    std::vector<PmlQueuePair*> by_number;
+    std::unordered_multimap<PeerId, PmlQueuePair*> by_peer;
 };
 
-class LetterPair final : public QueuePair {
+class PmlQueuePair final : public QueuePair {
 public:
-    LetterPair(Mailbox& mailbox, Register& pairs, PeerId peer, const QpAttributes& attributes,
-               Permits& permits)
-        : mailbox_(mailbox),
+    PmlQueuePair(OobQueue& oob, Register& pairs, PeerId peer, const QpAttributes& attributes,
+                 Permits& permits)
+        : oob_(oob),
           pairs_(pairs),
           permits_(permits),
           peer_(peer),
           number_(static_cast<std::uint32_t>(pairs.by_number.size())),
           send_depth_(attributes.send_depth) {
-        // A letter costs far more than its bytes, so data is cut only where the user has asked for
-        // small buffers.
+        // An OOB message costs far more than its bytes, so data is cut only where the user has
+        // asked for small buffers.
         const bool is_small = !attributes.bulk && attributes.buffer_bytes < 8 * KiB;
         max_send_bytes_ = is_small ? attributes.buffer_bytes : longest_framed;
         matches_tags_ = true;
@@ -54,7 +54,7 @@ public:
         pairs.by_number.back() = this;
     }
 
-    ~LetterPair() override {
+    ~PmlQueuePair() override {
         pairs_.by_number[number_] = nullptr;
         const auto [first, last] = pairs_.by_peer.equal_range(peer_);
         pairs_.by_peer.erase(
@@ -73,7 +73,7 @@ public:
         if (in_flight_.size() >= send_depth_) return false;
         const Frame frame{peer_number_, send.immediate};
         in_flight_.push(
-            mailbox_.post(peer_, Topic::queue_pair, {bytes_of(frame), send.header, send.payload}));
+            oob_.post(peer_, Topic::queue_pair, {bytes_of(frame), send.header, send.payload}));
         ++posted_;
         return true;
     }
@@ -81,40 +81,40 @@ public:
     bool peek(Arrival& arrival, std::size_t header_bytes) override {
         if (arrivals_.empty()) return false;
         const Received& oldest = arrivals_.front();
-        arrival = split_arrival(Bytes(oldest.letter).subspan(message_offset), header_bytes,
+        arrival = split_arrival(Bytes(oldest.message).subspan(message_offset), header_bytes,
                                 oldest.immediate);
         return true;
     }
 
     void pop() override {
-        mailbox_.recycle(std::move(arrivals_.front().letter));
+        oob_.recycle(std::move(arrivals_.front().message));
         arrivals_.pop();
     }
 
-    void receive(Letter& letter, std::uint32_t immediate) {
-        if (letter.peer != peer_ || letter.bytes.size() - message_offset > max_send_bytes_) {
+    void receive(OobMessage& message, std::uint32_t immediate) {
+        if (message.peer != peer_ || message.bytes.size() - message_offset > max_send_bytes_) {
             failure_ = "malformed message";
         } else if (permits_.posted == 0) {
             failure_ = "receiver not ready";
         } else {
             --permits_.posted;
-            arrivals_.push({std::move(letter.bytes), immediate});
+            arrivals_.push({std::move(message.bytes), immediate});
         }
     }
 
-    void retire_up_to(Ticket departed) {
-        for (; !in_flight_.empty() && in_flight_.front() <= departed; in_flight_.pop()) ++retired_;
+    void retire_up_to(Ticket completed) {
+        for (; !in_flight_.empty() && in_flight_.front() <= completed; in_flight_.pop()) ++retired_;
     }
 
     PeerId peer() const { return peer_; }
 
 private:
     struct Received {
-        Blob letter;
+        Blob message;
         std::uint32_t immediate = 0;
     };
 
-    Mailbox& mailbox_;
+    OobQueue& oob_;
     Register& pairs_;
     Permits& permits_;
     PeerId peer_;
@@ -125,13 +125,13 @@ private:
     Fifo<Received> arrivals_;
 };
 
-class PmlTransport final : public Transport, private MailReader {
+class PmlTransport final : public Transport, private OobReader {
 public:
-    explicit PmlTransport(Mailbox& mailbox) : mailbox_(mailbox) {
+    explicit PmlTransport(OobQueue& oob) : oob_(oob) {
         capabilities_.eager_bytes = 62 * KiB;
-        mailbox_.subscribe(Topic::queue_pair, this);
+        oob_.subscribe(Topic::queue_pair, this);
     }
-    ~PmlTransport() override { mailbox_.subscribe(Topic::queue_pair, nullptr); }
+    ~PmlTransport() override { oob_.subscribe(Topic::queue_pair, nullptr); }
 
     std::string_view name() const override { return "pml"; }
     std::string describe() const override { return "Open MPI's point-to-point layer"; }
@@ -147,44 +147,44 @@ public:
 
     std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
                                                  ReceiveQueue& receives) override {
-        return std::make_unique<LetterPair>(mailbox_, pairs_, peer, attributes,
-                                            static_cast<Permits&>(receives));
+        return std::make_unique<PmlQueuePair>(oob_, pairs_, peer, attributes,
+                                              static_cast<Permits&>(receives));
     }
 
-    bool poll(std::vector<PeerId>& stirred) override {
-        if (stirred_.empty()) return false;
-        stirred.insert(stirred.end(), stirred_.begin(), stirred_.end());
-        stirred_.clear();
+    bool poll(std::vector<PeerId>& ready_peers) override {
+        if (ready_peers_.empty()) return false;
+        ready_peers.insert(ready_peers.end(), ready_peers_.begin(), ready_peers_.end());
+        ready_peers_.clear();
         return true;
     }
 
 private:
-    void read_letter(Letter& letter, Bytes body) override {
+    void on_oob_message(OobMessage& message, Bytes body) override {
         const auto frame = take<Frame>(body);
         if (!frame || frame->queue_pair >= pairs_.by_number.size())
             throw Error("malformed message from the PML");
-        if (LetterPair* pair = pairs_.by_number[frame->queue_pair]) {
-            stirred_.push_back(pair->peer());
-            pair->receive(letter, frame->immediate);
+        if (PmlQueuePair* pair = pairs_.by_number[frame->queue_pair]) {
+            ready_peers_.push_back(pair->peer());
+            pair->receive(message, frame->immediate);
         }
     }
 
-    void letters_departed(PeerId peer) override {
+    void on_sent(PeerId peer) override {
         const auto [first, last] = pairs_.by_peer.equal_range(peer);
-        const Ticket departed = mailbox_.departed(peer);
-        for (auto entry = first; entry != last; ++entry) entry->second->retire_up_to(departed);
+        const Ticket completed = oob_.completed(peer);
+        for (auto entry = first; entry != last; ++entry) entry->second->retire_up_to(completed);
     }
 
-    Mailbox& mailbox_;
+    OobQueue& oob_;
     Register pairs_;
-    std::vector<PeerId> stirred_;
+    std::vector<PeerId> ready_peers_;
 };
 
 }  // namespace
 }  // namespace pml
 
-std::unique_ptr<Transport> open_pml_transport(Mailbox& mailbox) {
-    return std::make_unique<pml::PmlTransport>(mailbox);
+std::unique_ptr<Transport> open_pml_transport(OobQueue& oob) {
+    return std::make_unique<pml::PmlTransport>(oob);
 }
 
 }  // namespace qpchain

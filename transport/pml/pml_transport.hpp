@@ -1,12 +1,12 @@
-// Queue pairs over the host's point-to-point layer: the transport that always exists.
+// Queue pairs over the MPI library's point-to-point layer: the transport that always exists.
 #pragma once
 
 #include <memory>
 
-#include "transport/pml/mailbox.hpp"
+#include "transport/pml/oob_queue.hpp"
 
 namespace qpchain {
 
-std::unique_ptr<Transport> open_pml_transport(Mailbox& mailbox);
+std::unique_ptr<Transport> open_pml_transport(OobQueue& oob);
 
 }  // namespace qpchain

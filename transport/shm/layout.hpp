@@ -1,9 +1,9 @@
 // What lies in shared memory.
 //
 // A queue pair is two rings, each in its receiver's segment. A slot holds a stamp, the message's
-// header and, if it fits, the payload. A longer payload lies in a shuttle, which a process has only
-// for its first few peers, or in a buffer from the sender's pool. So a node's memory grows with its
-// processes, and only slowly with its pairs.
+// header and, if it fits, the payload. A longer payload lies in a ping-pong buffer, which a process
+// has only for its first few peers, or in a buffer from the sender's pool. So a node's memory grows
+// with its processes, and only slowly with its pairs.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ namespace qpchain::shm {
 // Processors fetch lines in pairs, so data with different writers stays this far apart.
 inline constexpr std::size_t line_pair = 2 * cache_line;
 
-// Stamp::buffer is a pool buffer, first_shuttle plus a shuttle, or this.
+// Stamp::buffer is a pool buffer, first_ping_pong plus a ping-pong buffer, or this.
 inline constexpr std::uint32_t no_buffer = Stamp::in_slot;
 
 struct SizeClass {
@@ -44,15 +44,16 @@ constexpr std::size_t buffer_offset(std::uint32_t buffer) {
 
 inline constexpr std::size_t pool_bytes = buffer_offset(pool_buffers);
 
-inline constexpr std::uint32_t first_shuttle = pool_buffers;
+inline constexpr std::uint32_t first_ping_pong = pool_buffers;
 // Behind one ring.
-inline constexpr std::uint32_t most_shuttles = 16;
-static_assert(std::has_single_bit(most_shuttles) && first_shuttle + 2 * most_shuttles <= no_buffer);
-// All that a process spends on shuttles.
-inline constexpr std::size_t shuttle_budget = 2112 * KiB;
+inline constexpr std::uint32_t most_ping_pongs = 16;
+static_assert(std::has_single_bit(most_ping_pongs) &&
+              first_ping_pong + 2 * most_ping_pongs <= no_buffer);
+// All that a process spends on ping-pong buffers.
+inline constexpr std::size_t ping_pong_budget = 2112 * KiB;
 
 // A count of the pool buffers that the ring's receiver has finished with, then slots, then
-// shuttles.
+// ping-pong buffers.
 struct RingShape {
     explicit RingShape(const QpAttributes& attributes)
         : slot_bytes(round_up(sizeof(Stamp) + std::max<std::size_t>(attributes.inline_bytes, 1),
@@ -62,21 +63,21 @@ struct RingShape {
                                         : std::min(attributes.buffer_bytes, longest_message)) {}
 
     // Enough for an eager message, or to keep a stream of long fragments going.
-    std::uint32_t shuttles_wanted() const {
+    std::uint32_t ping_pongs_wanted() const {
         if (message_bytes < 1 * KiB) return 0;
-        return message_bytes > 16 * KiB ? most_shuttles / 4 : most_shuttles;
+        return message_bytes > 16 * KiB ? most_ping_pongs / 4 : most_ping_pongs;
     }
     std::size_t slot_capacity() const { return slot_bytes - sizeof(Stamp); }
     std::size_t end_of_slots() const { return line_pair + slots * slot_bytes; }
-    std::size_t shuttle_offset(std::uint32_t shuttle) const {
-        return end_of_slots() + shuttle * round_up(message_bytes, line_pair);
+    std::size_t ping_pong_offset(std::uint32_t ping_pong) const {
+        return end_of_slots() + ping_pong * round_up(message_bytes, line_pair);
     }
-    std::size_t bytes() const { return shuttle_offset(shuttles); }
+    std::size_t bytes() const { return ping_pong_offset(ping_pongs); }
 
     std::size_t slot_bytes;
     std::size_t slots;
     std::uint32_t message_bytes;
-    std::uint32_t shuttles = 0;
+    std::uint32_t ping_pongs = 0;
 };
 
 }  // namespace qpchain::shm

@@ -14,7 +14,7 @@ struct RingAddress {
     std::uint64_t offset;
     std::uint64_t slots;
     std::uint64_t slot_bytes;
-    std::uint64_t shuttles;
+    std::uint64_t ping_pongs;
 };
 
 template <class Transfer>
@@ -62,25 +62,25 @@ RingPair::~RingPair() {
 }
 
 Blob RingPair::address() const {
-    return blob_of(
-        RingAddress{incoming_.memory().offset(), shape_.slots, shape_.slot_bytes, shape_.shuttles});
+    return blob_of(RingAddress{incoming_.memory().offset(), shape_.slots, shape_.slot_bytes,
+                               shape_.ping_pongs});
 }
 
 void RingPair::connect(Bytes peer_address) {
     const auto ring = take<RingAddress>(peer_address);
     if (!ring || !peer_address.empty() || ring->slots != shape_.slots ||
         ring->slot_bytes != shape_.slot_bytes || ring->offset < pool_bytes ||
-        ring->shuttles > most_shuttles) {
+        ring->ping_pongs > most_ping_pongs) {
         throw Error("the peer's ring address is malformed");
     }
     RingShape theirs = shape_;
-    theirs.shuttles = static_cast<std::uint32_t>(ring->shuttles);
+    theirs.ping_pongs = static_cast<std::uint32_t>(ring->ping_pongs);
     // Opened anew each time: a descriptor held for every neighbour would eat the process's limit.
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
                         theirs.bytes(), true);
     rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
     if (!neighbour_.memcheck)
-        shuttles_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
+        ping_pongs_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
@@ -98,13 +98,13 @@ bool RingPair::post_send(const Send& send) {
 }
 
 bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
-    if (!shuttles_.any_here()) {
+    if (!ping_pongs_.any_here()) {
         buffer = pool_.stage(loans_, {}, payload, 0);
         return buffer != no_buffer;
     }
-    const std::uint32_t shuttle = shuttles_.take();
-    buffer = first_shuttle + shuttle;
-    std::memcpy(shuttles_.memory_of(shuttle), payload.data(), payload.size());
+    const std::uint32_t ping_pong = ping_pongs_.take();
+    buffer = first_ping_pong + ping_pong;
+    std::memcpy(ping_pongs_.memory_of(ping_pong), payload.data(), payload.size());
     return true;
 }
 
@@ -140,12 +140,12 @@ const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) 
         peeked_buffer_ = buffer;
         return neighbour_.pool.data() + buffer_offset(buffer);
     }
-    const auto shuttle = shuttles_.from_peer(buffer - first_shuttle);
-    if (!shuttle || bytes > shape_.message_bytes) return nullptr;
-    peeked_buffer_ = first_shuttle + *shuttle;
-    const std::byte* const payload = shuttles_.memory_of(*shuttle);
-    // This end writes the shuttle next. Past the first lines, the processor's prefetcher does
-    // better.
+    const auto ping_pong = ping_pongs_.from_peer(buffer - first_ping_pong);
+    if (!ping_pong || bytes > shape_.message_bytes) return nullptr;
+    peeked_buffer_ = first_ping_pong + *ping_pong;
+    const std::byte* const payload = ping_pongs_.memory_of(*ping_pong);
+    // This end writes the ping-pong buffer next. Past the first lines, the processor's prefetcher
+    // does better.
     for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 2 * KiB); at += cache_line)
         prefetch_to_write(payload + at);
     return payload;
@@ -174,7 +174,7 @@ void RingPair::pop() {
         reinterpret_cast<SharedWord*>(incoming_.memory().data())
             ->store(++finished_buffers_, std::memory_order_release);
     } else if (buffer != no_buffer) {
-        shuttles_.keep(buffer - first_shuttle);
+        ping_pongs_.keep(buffer - first_ping_pong);
     }
     rings_.in.advance();
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "transport/shm/buffer_pool.hpp"
+#include "transport/shm/ping_pong.hpp"
 #include "transport/shm/segment.hpp"
-#include "transport/shm/shuttles.hpp"
 
 namespace qpchain::shm {
 
@@ -13,7 +13,8 @@ struct Neighbour {
     Mapping pool;
     bool attachable = false;
     // Either process runs under memcheck, which cannot see what another process writes. So nobody
-    // writes to memory that the other has written or allocated: no write_peer, and no shuttles.
+    // writes to memory that the other has written or allocated: no write_peer, and no ping-pong
+    // buffers.
     bool memcheck = false;
 };
 
@@ -58,14 +59,14 @@ private:
 
     RingShape shape_;
     SlotRings rings_;
-    std::uint32_t peeked_buffer_ = no_buffer;  // a shuttle by this end's number
+    std::uint32_t peeked_buffer_ = no_buffer;  // a ping-pong buffer by this end's number
     std::uint64_t finished_buffers_ = 0;
     const Ring& incoming_;
     const Neighbour& neighbour_;
     BufferPool& pool_;
     Mapping outgoing_;
     Loans loans_;
-    Shuttles shuttles_;
+    PingPongBuffers ping_pongs_;
 };
 
 // Cross-memory attach. False unless every byte moved.

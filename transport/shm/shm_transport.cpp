@@ -64,18 +64,18 @@ public:
     std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
         RingShape shape(attributes);
         const std::size_t bare_bytes = round_to_pages(shape.bytes());
-        shape.shuttles = shape.shuttles_wanted();
+        shape.ping_pongs = shape.ping_pongs_wanted();
         const std::size_t extra = round_to_pages(shape.bytes()) - bare_bytes;
-        if (extra > 0 && extra <= shuttle_bytes_left_) {
+        if (extra > 0 && extra <= ping_pong_bytes_left_) {
             try {
                 auto ring = std::make_unique<Ring>(segment_, shape, counters_);
-                shuttle_bytes_left_ -= extra;
+                ping_pong_bytes_left_ -= extra;
                 return ring;
             } catch (const Error&) {
                 // The file system may still have room for the ring alone.
             }
         }
-        shape.shuttles = 0;
+        shape.ping_pongs = 0;
         return std::make_unique<Ring>(segment_, shape, counters_);
     }
 
@@ -90,9 +90,10 @@ private:
     Segment segment_;
     Mapping pool_memory_;
     BufferPool pool_;
-    // Shuttles only add speed, so they leave half of a tight budget to the rings of later peers.
-    std::uint64_t shuttle_bytes_left_ =
-        std::min<std::uint64_t>(shuttle_budget, segment_.spare_bytes() / 2);
+    // Ping-pong buffers only add speed, so they leave half of a tight budget to the rings of later
+    // peers.
+    std::uint64_t ping_pong_bytes_left_ =
+        std::min<std::uint64_t>(ping_pong_budget, segment_.spare_bytes() / 2);
     bool under_memcheck_ = is_under_memcheck();
     std::uint64_t cookie_ = 0;
     std::unordered_map<PeerId, Neighbour> neighbours_;
@@ -115,7 +116,7 @@ std::unique_ptr<Transport> open_shm_transport(const ShmOptions& options) {
 }
 
 std::size_t shm_pool_bytes() {
-    return shm::round_to_pages(shm::pool_bytes) + shm::shuttle_budget;
+    return shm::round_to_pages(shm::pool_bytes) + shm::ping_pong_budget;
 }
 
 std::size_t shm_ring_bytes(const QpAttributes& attributes) {

@@ -5,7 +5,7 @@ if HAVE_UCX
 libucx_transport_la_SOURCES += \
     transport/ucx/budget.cpp transport/ucx/budget.hpp \
     transport/ucx/library.cpp transport/ucx/library.hpp \
-    transport/ucx/link.cpp transport/ucx/link.hpp \
+    transport/ucx/connection.cpp transport/ucx/connection.hpp \
     transport/ucx/queue_pair.cpp transport/ucx/queue_pair.hpp \
     transport/ucx/regions.cpp transport/ucx/regions.hpp \
     transport/ucx/thread_state.hpp \

@@ -26,29 +26,29 @@ std::byte* UcxReceiveQueue::take_buffer() {
     return buffer;
 }
 
-UcxQueuePair::UcxQueuePair(Switchboard& board, Link& link, PeerId peer,
+UcxQueuePair::UcxQueuePair(Switchboard& board, Connection& connection, PeerId peer,
                            const QpAttributes& attributes, UcxReceiveQueue& receives)
     : board_(board),
-      link_(link),
+      connection_(connection),
       receives_(receives),
       peer_(peer),
       attributes_(attributes),
       id_(++board.last_id) {
     max_send_bytes_ = attributes.buffer_bytes;
     board_.queue_pairs.emplace(id_, this);
-    link_.attach(*this);
+    connection_.attach(*this);
 }
 
 UcxQueuePair::~UcxQueuePair() {
     board_.queue_pairs.erase(id_);
-    link_.detach(*this);
+    connection_.detach(*this);
     while (!arrivals_.empty()) pop();
     // UCX can take back a write, ours or the peer's, only with the whole connection.
     if (last_write_ > retired_ || (attributes_.bulk && peer_id_ && board_.regions.open_to_puts())) {
-        link_.sever("a queue pair to this peer was destroyed while it could still write");
+        connection_.sever("a queue pair to this peer was destroyed while it could still write");
     } else if (!board_.quiesced) {
         tell_peer(FrameKind::closed);
-        link_.flush();
+        connection_.flush();
     }
 }
 
@@ -78,7 +78,7 @@ FrameHeader UcxQueuePair::begin_post(FrameKind kind, std::uint32_t immediate, st
 bool UcxQueuePair::post_send(const Send& send) {
     if (!has_room()) return false;
     const FrameHeader header = begin_post(FrameKind::send, send.immediate, 1);
-    link_.hold(header, send.header, send.payload, {this, posted_});
+    connection_.hold(header, send.header, send.payload, {this, posted_});
     wants_doorbell_ = true;
     return true;
 }
@@ -94,7 +94,8 @@ bool UcxQueuePair::post_write(const Write& write) {
     last_write_ = posted_ + 1;
     if (board_.regions.are_mapped() && !contents->empty()) {
         const FrameHeader notice = begin_post(FrameKind::written, write.immediate, 1);
-        link_.put(write, *contents, Regions::mapping_of(write.region), notice, {this, posted_});
+        connection_.put(write, *contents, Regions::mapping_of(write.region), notice,
+                        {this, posted_});
     } else {
         write_by_message(write, key->id);
     }
@@ -111,19 +112,19 @@ void UcxQueuePair::write_by_message(const Write& write, std::uint64_t region) {
     for (std::size_t left = pieces, offset = 0; left > 0; --left) {
         const std::size_t bytes = (total - offset) / left;
         const PieceHeader piece{region, write.remote_address + offset, total};
-        link_.send_in_place(header, bytes_of(piece), write.source.subspan(offset, bytes),
-                            {this, posted_});
+        connection_.send_in_place(header, bytes_of(piece), write.source.subspan(offset, bytes),
+                                  {this, posted_});
         offset += bytes;
     }
 }
 
 void UcxQueuePair::ring_doorbell() {
     wants_doorbell_ = false;
-    link_.flush();
+    connection_.flush();
 }
 
 void UcxQueuePair::tell_peer(FrameKind kind) {
-    if (peer_id_) link_.hold({*peer_id_, kind}, {}, {}, {});
+    if (peer_id_) connection_.hold({*peer_id_, kind}, {}, {}, {});
 }
 
 void UcxQueuePair::frame_left(Ticket ticket) {
@@ -137,7 +138,7 @@ void UcxQueuePair::frame_left(Ticket ticket) {
 void UcxQueuePair::fail(const std::string& cause) {
     if (!failure_.empty() || board_.quiesced) return;
     failure_ = cause;
-    board_.stirred.push_back(peer_);
+    board_.ready_peers.push_back(peer_);
 }
 
 bool UcxQueuePair::peek(Arrival& arrival, std::size_t header_bytes) {
@@ -156,7 +157,7 @@ void UcxQueuePair::pop() {
 void UcxQueuePair::receive(const FrameHeader& header, Bytes body) {
     if (header.kind == FrameKind::departed || header.kind == FrameKind::closed)
         peer_is_done_ = true;
-    if (header.kind == FrameKind::departed) return link_.expect_departure();
+    if (header.kind == FrameKind::departed) return connection_.expect_departure();
     if (header.kind == FrameKind::closed) return fail("the peer closed its end");
     if (!failure_.empty()) return;
     Slot* slot = slot_for(header.sequence);
@@ -168,8 +169,8 @@ void UcxQueuePair::receive(const FrameHeader& header, Bytes body) {
         case FrameKind::written: slot->complete = true; break;
         default: fail("a frame of an unknown kind came");
     }
-    if (slot->complete && (board_.stirred.empty() || board_.stirred.back() != peer_)) {
-        board_.stirred.push_back(peer_);
+    if (slot->complete && (board_.ready_peers.empty() || board_.ready_peers.back() != peer_)) {
+        board_.ready_peers.push_back(peer_);
     }
 }
 

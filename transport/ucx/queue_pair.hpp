@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "support/fifo.hpp"
-#include "transport/ucx/link.hpp"
+#include "transport/ucx/connection.hpp"
 #include "transport/ucx/regions.hpp"
 
 namespace qpchain::ucx {
@@ -15,7 +15,7 @@ struct Switchboard {
     TransportCounters& counters;
     Regions regions;
     std::unordered_map<std::uint64_t, UcxQueuePair*> queue_pairs{};
-    std::vector<PeerId> stirred{};
+    std::vector<PeerId> ready_peers{};
     std::uint64_t last_id = 0;
     bool quiesced = false;
 };
@@ -45,10 +45,10 @@ private:
     std::vector<std::byte*> free_;
 };
 
-class UcxQueuePair final : public QueuePair, private LinkUser {
+class UcxQueuePair final : public QueuePair, private ConnectionUser {
 public:
-    UcxQueuePair(Switchboard& board, Link& link, PeerId peer, const QpAttributes& attributes,
-                 UcxReceiveQueue& receives);
+    UcxQueuePair(Switchboard& board, Connection& connection, PeerId peer,
+                 const QpAttributes& attributes, UcxReceiveQueue& receives);
     UcxQueuePair(const UcxQueuePair&) = delete;
     UcxQueuePair& operator=(const UcxQueuePair&) = delete;
     ~UcxQueuePair() override;
@@ -66,7 +66,7 @@ public:
     // Holds a frame that has no body and uses no receive, if connected.
     void tell_peer(FrameKind kind);
     void fail(const std::string& cause);
-    bool may_receive() const { return peer_id_ && !peer_is_done_ && link_.failure().empty(); }
+    bool may_receive() const { return peer_id_ && !peer_is_done_ && connection_.failure().empty(); }
 
 private:
     struct Slot {
@@ -78,7 +78,7 @@ private:
     };
 
     void frame_left(Ticket ticket) override;
-    void link_failed(const std::string& cause) override { fail(cause); }
+    void connection_failed(const std::string& cause) override { fail(cause); }
 
     bool has_room() const {
         return failure_.empty() && posted_ - retired_ < attributes_.send_depth;
@@ -90,7 +90,7 @@ private:
     void receive_piece(Slot& slot, Bytes body);
 
     Switchboard& board_;
-    Link& link_;
+    Connection& connection_;
     UcxReceiveQueue& receives_;
     const PeerId peer_;
     const QpAttributes attributes_;

@@ -58,7 +58,7 @@ private:
     Blob key_;
 };
 
-Region Regions::add(Bytes memory, Access access) {
+MemoryHandle Regions::add(Bytes memory, Access access) {
     auto entry = std::make_shared<Entry>(*this);
     if (mapped_ && !memory.empty() && !entry->map(memory, access)) return nullptr;
     if (access == Access::remote_write) entry->open_to_peers(memory);

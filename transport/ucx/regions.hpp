@@ -15,7 +15,7 @@ public:
     Regions(ucp_context_h context, bool mapped) : context_(context), mapped_(mapped) {}
 
     // Null if UCX cannot map the memory.
-    Region add(Bytes memory, Access access);
+    MemoryHandle add(Bytes memory, Access access);
     // Where a peer's piece goes. Null unless a live, writable region covers it.
     std::byte* target_of(const PieceHeader& piece, std::size_t bytes) const;
 

@@ -58,7 +58,7 @@ public:
         if (std::binary_search(options_.local_peers.begin(), options_.local_peers.end(), peer))
             throw Error(local_peer_refusal);
         budget_.admit_peer(worker_.tcp_devices());
-        links_.try_emplace(peer, worker_, *address, counters_);
+        connections_.try_emplace(peer, worker_, *address, counters_);
     }
 
     std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) override {
@@ -70,30 +70,30 @@ public:
 
     std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
                                                  ReceiveQueue& receives) override {
-        const auto found = links_.find(peer);
-        if (found == links_.end()) throw Error(cat("the ucx transport has no peer ", peer));
+        const auto found = connections_.find(peer);
+        if (found == connections_.end()) throw Error(cat("the ucx transport has no peer ", peer));
         if (!found->second.failure().empty()) throw Error(found->second.failure());
         return std::make_unique<UcxQueuePair>(board_, found->second, peer, attributes,
                                               static_cast<UcxReceiveQueue&>(receives));
     }
 
-    Region register_memory(Bytes memory, Access access) override {
-        Region region = board_.regions.add(memory, access);
+    MemoryHandle register_memory(Bytes memory, Access access) override {
+        MemoryHandle region = board_.regions.add(memory, access);
         if (region) ++counters_.registrations;
         return region;
     }
 
-    bool poll(std::vector<PeerId>& stirred) override {
+    bool poll(std::vector<PeerId>& ready_peers) override {
         const bool moved = worker_.progress();
-        if (board_.stirred.empty()) return moved;
-        stirred.insert(stirred.end(), board_.stirred.begin(), board_.stirred.end());
-        board_.stirred.clear();
+        if (board_.ready_peers.empty()) return moved;
+        ready_peers.insert(ready_peers.end(), board_.ready_peers.begin(), board_.ready_peers.end());
+        board_.ready_peers.clear();
         return true;
     }
 
     // UCP wakes only for what comes after a progress call that found nothing.
     bool arm() override {
-        return !worker_.progress() && board_.stirred.empty() &&
+        return !worker_.progress() && board_.ready_peers.empty() &&
                library.ucp_worker_arm(worker_.handle()) == UCS_OK;
     }
 
@@ -107,14 +107,14 @@ public:
         for (const auto& [id, queue_pair] : board_.queue_pairs) {
             queue_pair->tell_peer(FrameKind::departed);
         }
-        for (auto& [peer, link] : links_) {
-            link.expect_departure();
-            link.flush();
+        for (auto& [peer, connection] : connections_) {
+            connection.expect_departure();
+            connection.flush();
         }
         const auto is_idle = [](const auto& entry) { return entry.second.is_idle(); };
         const auto may_receive = [](const auto& entry) { return entry.second->may_receive(); };
         const auto is_drained = [&] {
-            return std::all_of(links_.begin(), links_.end(), is_idle) &&
+            return std::all_of(connections_.begin(), connections_.end(), is_idle) &&
                    std::none_of(board_.queue_pairs.begin(), board_.queue_pairs.end(), may_receive);
         };
         worker_.progress_until(is_drained, options_.linger_ms);
@@ -152,7 +152,7 @@ private:
     Budget budget_;
     Worker worker_;
     Switchboard board_;
-    std::unordered_map<PeerId, Link> links_;
+    std::unordered_map<PeerId, Connection> connections_;
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ struct Resources : Immovable {
             .first->second;
     }
     void stir(PeerId peer) {
-        if (stirred.empty() || stirred.back() != peer) stirred.push_back(peer);
+        if (ready_peers.empty() || ready_peers.back() != peer) ready_peers.push_back(peer);
     }
 
     Device device;
@@ -29,8 +29,8 @@ struct Resources : Immovable {
     RegistrationCache cache;
     Completions completions;
     std::map<std::uint32_t, StagingPool> staging;
-    VerbsPosting posting;         // never automatic
-    std::vector<PeerId> stirred;  // since the last Transport::poll
+    VerbsPosting posting;             // never automatic
+    std::vector<PeerId> ready_peers;  // since the last Transport::poll
     bool quiesced = false;
 };
 

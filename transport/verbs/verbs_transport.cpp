@@ -92,17 +92,18 @@ public:
                    : make_rc_queue_pair(resources_, known->second, attributes, queue);
     }
 
-    Region register_memory(Bytes memory, Access access) override {
+    MemoryHandle register_memory(Bytes memory, Access access) override {
         return capabilities_.remote_write ? resources_.cache.acquire(memory, access) : nullptr;
     }
 
-    bool poll(std::vector<PeerId>& stirred) override {
+    bool poll(std::vector<PeerId>& ready_peers) override {
         const bool any = resources_.completions.poll();
         if (srd_) srd_->after_poll();
         resources_.cache.drop_released();
-        if (resources_.stirred.empty()) return any;
-        stirred.insert(stirred.end(), resources_.stirred.begin(), resources_.stirred.end());
-        resources_.stirred.clear();
+        if (resources_.ready_peers.empty()) return any;
+        ready_peers.insert(ready_peers.end(), resources_.ready_peers.begin(),
+                           resources_.ready_peers.end());
+        resources_.ready_peers.clear();
         return true;
     }
 
@@ -111,7 +112,7 @@ public:
         return resources_.completions.outage_failure(static_cast<std::uint64_t>(waited.count()));
     }
 
-    bool arm() override { return resources_.completions.arm() && resources_.stirred.empty(); }
+    bool arm() override { return resources_.completions.arm() && resources_.ready_peers.empty(); }
     int wake_descriptor() const override { return resources_.completions.wake_descriptor(); }
     void quiesce() override { resources_.quiesced = true; }
 

@@ -54,10 +54,10 @@ NetworkSetup Process::network_setup() {
                        .table = options.table,
                        .agreed_settings = "first=1\nsecond=2\n"};
     for (const Medium medium : options.media) {
-        const auto open = [this, medium, &options](Mailbox& mailbox) {
+        const auto open = [this, medium, &options](OobQueue& oob) {
             if (medium == Medium::wires) return cluster_.wires().open(self_);
             if (medium == Medium::shm) return open_shm_transport(options.shm);
-            return medium == Medium::pml ? open_pml_transport(mailbox) : options.open_device(self_);
+            return medium == Medium::pml ? open_pml_transport(oob) : options.open_device(self_);
         };
         setup.transports.push_back({.name = name_of(medium),
                                     .open = open,
@@ -98,16 +98,16 @@ EngineCounters Process::counters() {
 
 std::string_view Process::transport_to(PeerId peer, Role role) {
     const Engine::Guard guard(engine_);
-    const Channel& channel = guard.workspace().network.link_to(peer).channel(role);
-    return channel.is_open() ? channel.fabric().source().name : "none";
+    const Channel& channel = guard.workspace().network.endpoint_to(peer).channel(role);
+    return channel.is_open() ? channel.interface().source().name : "none";
 }
 
 Traffic Process::traffic(Role role) {
     const Engine::Guard guard(engine_);
     Traffic total;
-    for (const std::unique_ptr<Link>& link : guard.workspace().network.links()) {
-        total.messages += link->channel(role).traffic().messages;
-        total.bytes += link->channel(role).traffic().bytes;
+    for (const std::unique_ptr<Endpoint>& endpoint : guard.workspace().network.endpoints()) {
+        total.messages += endpoint->channel(role).traffic().messages;
+        total.bytes += endpoint->channel(role).traffic().bytes;
     }
     return total;
 }
@@ -122,16 +122,16 @@ TopologyDigest Process::digest_topology() {
     return topology_of ? topology_of(self_) : TopologyDigest{};
 }
 
-void Process::send(Letter letter) {
-    cluster_.post_office().send(self_, std::move(letter));
+void Process::send(OobMessage message) {
+    cluster_.oob_network().send(self_, std::move(message));
 }
 
 void Process::post(const std::shared_ptr<TaggedTransfer>& transfer) {
-    cluster_.post_office().post(self_, transfer);
+    cluster_.oob_network().post(self_, transfer);
 }
 
-void Process::collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) {
-    cluster_.post_office().collect(self_, arrived, departed);
+void Process::collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) {
+    cluster_.oob_network().collect(self_, arrived, completed);
 }
 
 void Process::progress() {
@@ -148,7 +148,7 @@ void Process::print(std::string_view line) {
 
 Cluster::Cluster(ClusterOptions options)
     : options_(std::move(options)),
-      post_office_(options_.size, mix(options_.seed, 1)),
+      oob_network_(options_.size, mix(options_.seed, 1)),
       wires_(options_.wires, mix(options_.seed, 2)) {
     for (PeerId self = 0; self < options_.size; ++self) processes_.emplace_back(*this, self);
 }

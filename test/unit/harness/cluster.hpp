@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "chain/engine/engine.hpp"
+#include "engine/host/engine.hpp"
 #include "test/unit/harness/loose_wires.hpp"
-#include "test/unit/harness/post_office.hpp"
+#include "test/unit/harness/oob_network.hpp"
 #include "transport/shm/shm_transport.hpp"
 
 namespace qpchain::unit {
@@ -70,9 +70,9 @@ private:
 
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
-    void send(Letter letter) override;
+    void send(OobMessage message) override;
     void post(const std::shared_ptr<TaggedTransfer>& transfer) override;
-    void collect(std::vector<Letter>& arrived, std::vector<Letter>& departed) override;
+    void collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) override;
     void progress() override;
     void print(std::string_view line) override;
     void stop_job(const std::string& cause) override { stop_cause_ = cause; }
@@ -95,7 +95,7 @@ public:
     PeerId size() const { return options_.size; }
     Process& operator[](PeerId process) { return processes_[process]; }
     LooseWires& wires() { return wires_; }
-    PostOffice& post_office() { return post_office_; }
+    OobNetwork& oob_network() { return oob_network_; }
 
     std::uint64_t next_number() { return ++last_number_; }
     // What moves with no help from any process.
@@ -113,7 +113,7 @@ public:
 
 private:
     ClusterOptions options_;
-    PostOffice post_office_;
+    OobNetwork oob_network_;
     LooseWires wires_;
     std::vector<std::shared_ptr<void>> kept_;
     std::uint64_t last_number_ = 0;

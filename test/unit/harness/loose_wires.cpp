@@ -146,9 +146,9 @@ public:
     }
 
     // Shows the owner what has happened.
-    bool publish(std::vector<PeerId>& stirred) {
+    bool publish(std::vector<PeerId>& ready_peers) {
         const bool has_news = !landed_.empty() || fault != failure_;
-        if (has_news) stirred.push_back(peer);
+        if (has_news) ready_peers.push_back(peer);
         for (; !landed_.empty(); landed_.pop()) visible_.push(std::move(landed_.front()));
         if (has_news) failure_ = fault;
         if (retired_ == finished_ || !wires_.dice_.one_in(3)) return has_news;
@@ -281,7 +281,7 @@ public:
                                       static_cast<CountedReceives&>(receives), pairs_);
     }
 
-    Region register_memory(Bytes memory, Access access) override {
+    MemoryHandle register_memory(Bytes memory, Access access) override {
         const WireCall call(wires_.mutex_);
         if (!capabilities_.remote_write || wires_.set_up_fails() ||
             wires_.dice_.one_in(wires_.options_.registration_odds))
@@ -290,11 +290,11 @@ public:
         return std::make_shared<Window>(wires_, self_, memory, access);
     }
 
-    bool poll(std::vector<PeerId>& stirred) override {
+    bool poll(std::vector<PeerId>& ready_peers) override {
         const WireCall call(wires_.mutex_);
         wires_.move_some();
         bool happened = false;
-        for (Pair* pair : pairs_) happened = pair->publish(stirred) || happened;
+        for (Pair* pair : pairs_) happened = pair->publish(ready_peers) || happened;
         return happened;
     }
 
