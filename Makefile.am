@@ -22,9 +22,9 @@ include support/Makefile.inc
 include transport/Makefile.inc
 include qp-setup/Makefile.inc
 include chain/Makefile.inc
-include engine/host/kernels/Makefile.inc
-include engine/host/Makefile.inc
+include engine/Makefile.inc
 include collectives/Makefile.inc
+include core/Makefile.inc
 include component/Makefile.inc
 include tools/Makefile.inc
 include bench/Makefile.inc

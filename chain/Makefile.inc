@@ -1,3 +1,3 @@
-noinst_HEADERS += chain/chain.hpp chain/collective.hpp
+noinst_HEADERS += chain/chain.hpp chain/collective.hpp chain/operation.hpp
 
 include chain/builder/Makefile.inc

@@ -1,95 +1,69 @@
-// The calls that the C side makes for collectives. No exception gets past them.
+// The calls that the C side makes for communicators and collectives. No exception gets past them.
 #include <mpi.h>
 
-#include "component/communicator.hpp"
+#include "component/ompi_library.hpp"
+#include "core/request.hpp"
 
-using qpchain::Communicator;
-
-namespace qpchain {
 namespace {
 
-Communicator& unwrap(qpchain_communicator* communicator) {
-    return *reinterpret_cast<Communicator*>(communicator);
-}
-
-// Explains the exception in flight, and returns its MPI error code.
-[[gnu::noinline]] int explain_exception(const Communicator& communicator,
-                                        qpchain_collective collective, Form form) noexcept {
-    try {
-        try {
-            throw;
-        } catch (const Error& error) {
-            print_line(cat("error in ", name_of(static_cast<Collective>(collective), form), " on ",
-                           communicator.name(), ": ", error.what()));
-            return MPI_ERR_ARG;
-        }
-    } catch (const std::exception&) {
-        print_line("error in a collective: out of memory");
-        return MPI_ERR_NO_MEM;
+int error_code_of(qpchain::Outcome outcome) {
+    switch (outcome) {
+        case qpchain::Outcome::success: return MPI_SUCCESS;
+        case qpchain::Outcome::mismatch: return MPI_ERR_NOT_SAME;
+        case qpchain::Outcome::bad_arguments: return MPI_ERR_ARG;
+        case qpchain::Outcome::out_of_memory: return MPI_ERR_NO_MEM;
+        case qpchain::Outcome::peer_aborted:
+        case qpchain::Outcome::endpoint_failed: break;
     }
+    return MPI_ERR_OTHER;
 }
 
 }  // namespace
-}  // namespace qpchain
 
-// The C++ half of a request.
-struct qpchain_pending_call final : qpchain::Completion {
-    explicit qpchain_pending_call(ompi_request_t* owner) : request(owner) {}
+struct qpchain_communicator final : qpchain::Communicator {
+    explicit qpchain_communicator(const qpchain_membership& membership)
+        : handle(membership.handle),
+          own_name(membership.name),
+          team(qpchain::the_context(), *this,
+               {membership.context, membership.group, membership.rank, membership.size}) {}
 
-    void complete(qpchain::Outcome outcome) noexcept override {
-        int error = error_code_of(outcome);
-        try {
-            if (outcome == qpchain::Outcome::success) binding.after_call();
-        } catch (const std::exception&) {
-            error = explain_exception();
-        }
-        if (form != qpchain::Form::persistent) release();
-        // Last: the request may be freed, and this reused, at once.
-        qpchain_ompi_complete(request, error);
+    std::string name() const override { return own_name; }
+    bool errors_are_fatal() const override { return qpchain_ompi_errors_are_fatal(handle); }
+    qpchain::PeerId process_of(qpchain::Rank rank) const override {
+        return qpchain_ompi_process_of(handle, rank);
+    }
+    void list_neighbours(qpchain::Call& call) const override {
+        const qpchain_neighbourhood neighbourhood = qpchain_ompi_neighbourhood(handle);
+        call.cartesian = neighbourhood.cartesian;
+        const auto neighbour = [this](bool is_source, int index) {
+            return std::max(qpchain::no_rank, qpchain_ompi_neighbour(handle, is_source, index));
+        };
+        for (int i = 0; i < neighbourhood.sources; ++i) call.sources.push_back(neighbour(true, i));
+        for (int i = 0; i < neighbourhood.destinations; ++i)
+            call.destinations.push_back(neighbour(false, i));
     }
 
-    void release() {
-        if (alone.stream) communicator->close(alone);
-        binding.clear();
-    }
+    ompi_communicator_t* handle;
+    const char* own_name;
+    qpchain::Team team;
+};
 
-    int explain_exception() const {
-        return qpchain::explain_exception(*communicator, collective, form);
-    }
+struct qpchain_pending_call final : qpchain::Request {
+    explicit qpchain_pending_call(ompi_request_t* owner)
+        : Request(qpchain::the_context().library()), request(owner) {}
 
-    // Runs `work` for a new call. If that fails, no completion follows.
-    template <class Work>
-    int begin(qpchain_communicator* on, qpchain_collective new_collective, qpchain::Form new_form,
-              const Work& work) {
-        communicator = &qpchain::unwrap(on);
-        collective = new_collective;
-        form = new_form;
-        int error = MPI_SUCCESS;
-        try {
-            error = error_code_of(work());
-        } catch (const std::exception&) {
-            error = explain_exception();
-        }
-        if (error != MPI_SUCCESS) release();
-        return error;
+    void on_complete(qpchain::Outcome outcome) noexcept override {
+        qpchain_ompi_complete(request, error_code_of(outcome));
     }
 
     ompi_request_t* request;
-    Communicator* communicator = nullptr;
-    qpchain_collective collective = qpchain_barrier;
-    qpchain::Form form = qpchain::Form::nonblocking;
-    qpchain::Binding binding;
-    qpchain::LoneCall alone;
 };
 
 int qpchain_run(qpchain_communicator* communicator, const qpchain_arguments* arguments) {
-    try {
-        const qpchain::Outcome outcome = qpchain::unwrap(communicator).run(*arguments);
-        return outcome == qpchain::Outcome::success ? MPI_SUCCESS : error_code_of(outcome);
-    } catch (const std::exception&) {
-        return qpchain::explain_exception(qpchain::unwrap(communicator), arguments->collective,
-                                          qpchain::Form::blocking);
-    }
+    qpchain::Team& team = communicator->team;
+    const qpchain::Outcome outcome = qpchain::Request::outcome_of(
+        team.context(), [&]() __attribute__((always_inline)) { return team.run(*arguments); });
+    return outcome == qpchain::Outcome::success ? MPI_SUCCESS : error_code_of(outcome);
 }
 
 qpchain_pending_call* qpchain_pending_call_create(ompi_request_t* request) {
@@ -102,46 +76,39 @@ void qpchain_pending_call_destroy(qpchain_pending_call* call) {
 
 int qpchain_start(qpchain_pending_call* call, qpchain_communicator* communicator,
                   const qpchain_arguments* arguments, uint64_t label) {
-    return call->begin(communicator, arguments->collective, qpchain::Form::nonblocking, [&] {
-        if (label == 0) return call->communicator->start(*arguments, call->binding, *call);
-        call->alone = call->communicator->prepare_alone(*arguments, label, false, call->binding);
-        return call->communicator->start(call->alone, call->binding, *call);
-    });
+    return error_code_of(call->start(communicator->team, *arguments, label));
 }
 
 int qpchain_prepare_persistent(qpchain_pending_call* call, qpchain_communicator* communicator,
                                const qpchain_arguments* arguments, bool reproducible) {
-    return call->begin(communicator, arguments->collective, qpchain::Form::persistent, [&] {
-        call->alone = call->communicator->prepare_alone(*arguments, 0, reproducible, call->binding);
-        return qpchain::Outcome::success;
-    });
+    return error_code_of(call->prepare_persistent(communicator->team, *arguments, reproducible));
 }
 
 int qpchain_start_persistent(qpchain_pending_call* call) {
-    try {
-        return error_code_of(call->communicator->start(call->alone, call->binding, *call));
-    } catch (const std::exception&) {
-        return call->explain_exception();
-    }
+    return error_code_of(call->start_persistent());
 }
 
 void qpchain_release_persistent(qpchain_pending_call* call) {
     call->release();
 }
 
+bool qpchain_knows_group(const void* group) {
+    const qpchain::Engine::Guard guard(qpchain::the_context().engine());
+    return qpchain::the_context().groups().knows(group);
+}
+
 qpchain_communicator* qpchain_communicator_create(const qpchain_membership* membership) {
     try {
-        return reinterpret_cast<qpchain_communicator*>(
-            new Communicator(qpchain::the_job(), *membership));
+        return new qpchain_communicator(*membership);
     } catch (const std::exception&) {
         return nullptr;
     }
 }
 
 void qpchain_communicator_destroy(qpchain_communicator* communicator) {
-    delete &qpchain::unwrap(communicator);
+    delete communicator;
 }
 
 void qpchain_set_reproducible(qpchain_communicator* communicator, bool reproducible) {
-    qpchain::unwrap(communicator).set_reproducible(reproducible);
+    communicator->team.set_reproducible(reproducible);
 }

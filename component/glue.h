@@ -1,11 +1,9 @@
 /* The boundary between the C files in ompi/, which alone include Open MPI's internal headers, and
- * the C++ around the engine. `qpchain_ompi_*` is C; the other functions are C++, throw nothing, and
+ * the C++ around the core. `qpchain_ompi_*` is C; the other functions are C++, throw nothing, and
  * return MPI error codes. */
 #pragma once
 
-#include <stdbool.h> /* NOLINT(modernize-deprecated-headers) */
-#include <stddef.h>  /* NOLINT(modernize-deprecated-headers) */
-#include <stdint.h>  /* NOLINT(modernize-deprecated-headers) */
+#include "core/arguments.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,65 +15,10 @@ struct ompi_op_t;
 struct ompi_request_t;
 
 struct qpchain_communicator;
+struct qpchain_convertor;
 struct qpchain_pending_call;
 
 /* ---- Calls ---- */
-
-/* In the order of qpchain::Collective. */
-enum qpchain_collective {
-    qpchain_barrier,
-    qpchain_bcast,
-    qpchain_reduce,
-    qpchain_allreduce,
-    qpchain_gather,
-    qpchain_gatherv,
-    qpchain_scatter,
-    qpchain_scatterv,
-    qpchain_allgather,
-    qpchain_allgatherv,
-    qpchain_alltoall,
-    qpchain_alltoallv,
-    qpchain_alltoallw,
-    qpchain_reduce_scatter,
-    qpchain_reduce_scatter_block,
-    qpchain_scan,
-    qpchain_exscan,
-    qpchain_neighbor_allgather,
-    qpchain_neighbor_allgatherv,
-    qpchain_neighbor_alltoall,
-    qpchain_neighbor_alltoallv,
-    qpchain_neighbor_alltoallw,
-};
-
-/* In the order of qpchain::Form. */
-enum qpchain_form { qpchain_blocking, qpchain_nonblocking, qpchain_persistent };
-
-/* The value of MPI_IN_PLACE. */
-enum { qpchain_in_place_address = 1 };
-
-/* The arrays of a vector collective's buffer. Those that the call does not have are null. */
-struct qpchain_blocks {
-    const int* counts;
-    const int* displacements;            /* in extents, but in bytes beside `types` */
-    const ptrdiff_t* wide_displacements; /* in bytes */
-    struct ompi_datatype_t* const* types;
-};
-
-/* Null and 0 where MPI ignores an argument on this rank. */
-struct qpchain_buffer {
-    const void* address;
-    struct ompi_datatype_t* type;
-    const struct qpchain_blocks* blocks;
-    int count;
-};
-
-struct qpchain_arguments {
-    enum qpchain_collective collective;
-    int root;
-    struct ompi_op_t* op;
-    struct qpchain_buffer send;
-    struct qpchain_buffer receive;
-};
 
 int qpchain_run(struct qpchain_communicator* communicator,
                 const struct qpchain_arguments* arguments);
@@ -83,7 +26,6 @@ int qpchain_run(struct qpchain_communicator* communicator,
 /* A pending call lives as long as its request, and serves one call after another. */
 struct qpchain_pending_call* qpchain_pending_call_create(struct ompi_request_t* request);
 void qpchain_pending_call_destroy(struct qpchain_pending_call* call);
-/* A call with a nonzero `label` matches the calls that have that label, whenever they start. */
 int qpchain_start(struct qpchain_pending_call* call, struct qpchain_communicator* communicator,
                   const struct qpchain_arguments* arguments, uint64_t label);
 int qpchain_prepare_persistent(struct qpchain_pending_call* call,
@@ -98,15 +40,6 @@ void qpchain_ompi_complete(struct ompi_request_t* request, int error);
 /* Registers a parameter with Open MPI, which copies the texts. `*value` holds the default, and then
  * Open MPI's value until the component is unloaded. Negative if it fails. */
 int qpchain_ompi_register(const char* name, const char* help, char** value);
-
-struct qpchain_process {
-    uint32_t rank;
-    uint32_t job_size;
-    uint32_t local_size;
-    bool concurrent_callers;
-    bool oversubscribed;
-    const char* node_directory;
-};
 
 enum qpchain_counter {
     qpchain_calls,
@@ -170,11 +103,14 @@ void qpchain_ompi_announce_release(void* address, size_t length);
 struct qpchain_membership {
     struct ompi_communicator_t* handle;
     const char* name;
+    const void* group;
     uint64_t context;
     int rank;
     int size;
 };
 
+/* Whether a communicator of qpchain's has this very group object. */
+bool qpchain_knows_group(const void* group);
 /* Null if memory has run out. */
 struct qpchain_communicator* qpchain_communicator_create(
     const struct qpchain_membership* membership);
@@ -194,15 +130,6 @@ struct qpchain_neighbourhood qpchain_ompi_neighbourhood(struct ompi_communicator
 int qpchain_ompi_neighbour(struct ompi_communicator_t* communicator, bool source, int index);
 
 /* ---- Datatypes and operations ---- */
-
-struct qpchain_type_layout {
-    size_t size;
-    ptrdiff_t extent;
-    ptrdiff_t true_lower_bound;
-    ptrdiff_t true_extent;
-    bool contiguous; /* one element's bytes lie side by side, in order */
-    bool predefined;
-};
 
 enum qpchain_number_kind {
     qpchain_not_a_number,
@@ -242,11 +169,12 @@ bool qpchain_ompi_commutes(struct ompi_op_t* op);
 /* inout = in op inout */
 void qpchain_ompi_reduce(struct ompi_op_t* op, const void* in, void* inout, size_t count,
                          struct ompi_datatype_t* type);
-/* These two also reach device memory. False if they fail. */
-bool qpchain_ompi_pack(void* packed, const void* address, size_t count,
-                       struct ompi_datatype_t* type);
-bool qpchain_ompi_unpack(void* address, const void* packed, size_t count,
-                         struct ompi_datatype_t* type);
+/* As qpchain::Convertor; it also reaches device memory. Null if memory has run out. */
+struct qpchain_convertor* qpchain_ompi_convertor_create(bool packs, const void* address,
+                                                        size_t count, struct ompi_datatype_t* type);
+void qpchain_ompi_convertor_destroy(struct qpchain_convertor* convertor);
+bool qpchain_ompi_convert(struct qpchain_convertor* convertor, size_t offset, void* packed,
+                          size_t bytes);
 /* Whether this Open MPI accepts device buffers at all, and whether an address is in one. */
 bool qpchain_ompi_has_devices(void);
 bool qpchain_ompi_on_device(const void* address);

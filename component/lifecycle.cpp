@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
-#include "component/job.hpp"
+#include "component/ompi_library.hpp"
 #include "component/priority.hpp"
 #include "component/unknown_parameters.hpp"
+#include "core/context.hpp"
 
 namespace qpchain {
 namespace {
@@ -44,6 +45,17 @@ int parse_priority() {
     return priority;
 }
 
+struct Job {
+    Job(const qpchain_process& process, Settings settings, std::string agreed_settings)
+        : library(process),
+          context(library, process, std::move(settings), std::move(agreed_settings)) {}
+
+    OmpiLibrary library;
+    Context context;
+    // What is wrong with a parameter, if anything.
+    std::string bad_parameter;
+};
+
 // Not a smart pointer: a process that exits without MPI_Finalize must not tear the job down under
 // its other threads.
 Job* current_job = nullptr;
@@ -61,8 +73,8 @@ int without_exceptions(const Work& work) noexcept {
 
 }  // namespace
 
-Job& the_job() {
-    return *current_job;
+Context& the_context() {
+    return current_job->context;
 }
 
 }  // namespace qpchain
@@ -116,48 +128,52 @@ int qpchain_job_begin(const qpchain_process* process) {
 }
 
 void qpchain_stop_if_misconfigured(void) {
-    if (!current_job->bad_parameter.empty()) current_job->stop(current_job->bad_parameter);
+    if (!current_job->bad_parameter.empty())
+        current_job->library.stop_job(current_job->bad_parameter);
 }
 
 void qpchain_job_disconnect(void) {
-    without_exceptions([] { current_job->disconnect(); });
+    without_exceptions([] { current_job->library.oob_channel().disconnect(); });
 }
 
 void qpchain_job_shut_down(void) {
-    without_exceptions([] { current_job->shut_down(); });
+    without_exceptions([] {
+        current_job->context.shut_down();
+        current_job->library.oob_channel().close();
+    });
 }
 
 void qpchain_job_end(void) {
-    without_exceptions([] { current_job->print_report(); });
+    without_exceptions([] { current_job->context.print_report(); });
     delete std::exchange(current_job, nullptr);
 }
 
 int qpchain_progress(void) {
     bool worked = false;
-    without_exceptions([&worked] { worked = current_job->engine().on_host_progress(); });
+    without_exceptions([&worked] { worked = current_job->context.engine().on_runtime_progress(); });
     return worked ? 1 : 0;
 }
 
 unsigned long long qpchain_read_counter(qpchain_counter counter) {
     if (current_job == nullptr) return 0;
-    const qpchain::Engine::Guard guard(current_job->engine());
+    const qpchain::Engine::Guard guard(current_job->context.engine());
     switch (counter) {
-        case qpchain_calls: return current_job->statistics().all_calls();
-        case qpchain_bytes: return current_job->statistics().bytes_sent;
-        case qpchain_cache_hits: return current_job->statistics().cache_hits;
+        case qpchain_calls: return current_job->context.statistics().all_calls();
+        case qpchain_bytes: return current_job->context.statistics().bytes_sent;
+        case qpchain_cache_hits: return current_job->context.statistics().cache_hits;
         case qpchain_credit_stalls: break;
     }
-    return guard.workspace().counters.credit_stalls;
+    return guard.counters().credit_stalls;
 }
 
 bool qpchain_reports(void) {
-    return current_job->settings().report;
+    return current_job->context.settings().report;
 }
 
 void qpchain_count_fallback(qpchain_collective collective, qpchain_form form, const char* reason) {
     without_exceptions([=] {
-        const qpchain::Engine::Guard guard(current_job->engine());
-        current_job->statistics().count_fallback(static_cast<qpchain::Collective>(collective),
-                                                 static_cast<qpchain::Form>(form), reason);
+        const qpchain::Engine::Guard guard(current_job->context.engine());
+        current_job->context.statistics().count_fallback(
+            static_cast<qpchain::Collective>(collective), static_cast<qpchain::Form>(form), reason);
     });
 }

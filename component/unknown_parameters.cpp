@@ -5,7 +5,7 @@
 #include <set>
 
 #include "component/ompi/parameter_files.h"
-#include "component/ompi_host.hpp"
+#include "component/ompi_library.hpp"
 
 namespace qpchain {
 namespace {

@@ -9,12 +9,6 @@ libqp_setup_la_SOURCES = \
     qp-setup/path_search.cpp qp-setup/path_search.hpp \
     qp-setup/receive_queues.cpp \
     qp-setup/role.hpp \
-    qp-setup/roles/barrier.cpp \
-    qp-setup/roles/common.cpp \
-    qp-setup/roles/credit.cpp \
-    qp-setup/roles/large_buffer.cpp \
-    qp-setup/roles/regular.cpp \
-    qp-setup/roles/roles.hpp \
-    qp-setup/roles/sync.cpp \
     qp-setup/setup_table.cpp qp-setup/setup_table.hpp \
     qp-setup/wire.hpp
+EXTRA_DIST += qp-setup/roles

@@ -23,7 +23,7 @@ void Channel::open() {
     Transport* transport = interface_->transport();
     eager_bytes_ = transport->capabilities().eager_bytes;
     transport_to_poll_ = transport->capabilities().needs_polling ? transport : nullptr;
-    slots_ = queue_pair_->slot_rings();
+    ring_pair_ = dynamic_cast<shm::RingPair*>(queue_pair_.get());
     get_preposted_recv_ = role_->get_preposted_recv;
     if (get_preposted_recv_ == nullptr) {
         get_preposted_recv_ = [](Channel& channel, Arrival& arrival) {
@@ -38,7 +38,7 @@ void Channel::close() {
     told_ = allowed_;
     window_ = eager_bytes_ = 0;
     transport_to_poll_ = nullptr;
-    slots_ = nullptr;
+    ring_pair_ = nullptr;
     queue_pair_.reset();
     receives_.reset();
     if (role_ != nullptr && role_->dealloc_resource != nullptr) role_->dealloc_resource(*this);
@@ -47,18 +47,9 @@ void Channel::close() {
 
 bool Channel::try_write(const Write& write) {
     if (!has_credit() || !queue_pair_->post_write(write)) return false;
+    ++sent_;
     count(write.source.size());
     return true;
-}
-
-// Returns may use the reserved slots, but the very last one only if it gives slots of this queue
-// pair back. Whichever side spends its last slot later has thereby refilled the other, so the two
-// are never both without one.
-bool Channel::try_return_credits(const CreditReturn& credits_by_role) {
-    const std::uint32_t needed = allowed_ != told_ ? 1 : 2;
-    constexpr ControlKind kind = ControlKind::credits;
-    Send send{.header = bytes_of(kind), .payload = bytes_of(credits_by_role)};
-    return credits() >= needed && post(send);
 }
 
 }  // namespace qpchain

@@ -10,13 +10,13 @@
 #include "qp-setup/interface.hpp"
 #include "qp-setup/wire.hpp"
 #include "support/fifo.hpp"
-#include "transport/slot_rings.hpp"
+#include "transport/shm/ring_pair.hpp"
 
 namespace qpchain {
 
 // Follows how much of a growing amount (bytes, messages) has retired from a queue pair. It holds
 // one checkpoint, not a record of every post.
-class Retirement {
+class SendCompletion {
 public:
     std::uint64_t update(const QueuePair& queue_pair, std::uint64_t posted_amount) {
         if (queue_pair.retired() >= checkpoint_) {
@@ -34,17 +34,19 @@ private:
     std::uint64_t settled_ = 0;
 };
 
-// Control messages that wait for a credit. They are numbered from 1.
-struct Backlog {
-    struct Message {
-        ControlKind kind = ControlKind::notice;
-        std::uint32_t bytes = 0;
-        std::array<std::byte, max_control_body> body{};
-    };
+// Headers for QueuePair::post.
+struct NoHeader {
+    static constexpr std::size_t bytes = 0;
+    static void write(std::byte* /*target*/) {}
+};
 
-    Fifo<Message> waiting;
-    std::uint64_t posted = 0;
-    Retirement retirement;
+template <WireStruct T>
+struct PlainHeader {
+    static constexpr std::size_t bytes = sizeof(T);
+    explicit PlainHeader(const T& contents) : value(contents) {}
+    void write(std::byte* target) const { std::memcpy(target, &value, bytes); }
+
+    T value;
 };
 
 struct Traffic {
@@ -68,6 +70,16 @@ public:
 
     bool is_open() const { return get_preposted_recv_ != nothing_arrives; }
     QueuePair& queue_pair() const { return *queue_pair_; }
+    // Null unless the channel is open and its queue pair is of this class. The functions below that
+    // take a `Queue` take either, and make no virtual call on shared memory's own class.
+    template <class Queue>
+    Queue* queue_pair_as() const {
+        if constexpr (std::is_same_v<Queue, shm::RingPair>)
+            return ring_pair_;
+        else
+            return is_open() ? queue_pair_.get() : nullptr;
+    }
+    const RoleDescription& role() const { return *role_; }
     // Null until created. It stays after close, for the report.
     const Interface* interface_if_any() const { return interface_; }
     Interface& interface() const { return *interface_; }
@@ -82,72 +94,55 @@ public:
     bool has_credit() const { return credits() > reserved_; }
 
     // These return false if the message must wait for a credit or for room.
-    bool try_send(Send& send) { return has_credit() && post(send); }
-    bool try_signal(std::uint32_t immediate) {
-        if (!has_credit() || !queue_pair_->post_send({.immediate = immediate})) return false;
-        count(0);
+    template <class Queue, class Header>
+    [[gnu::always_inline]] bool try_send(Queue& queue, const Header& header, Bytes payload,
+                                         std::uint64_t share_token = 0) {
+        if (!has_credit() || !post(queue, header, payload, allowed_, share_token)) return false;
+        told_ = allowed_;
         return true;
     }
     bool try_write(const Write& write);
-    bool try_return_credits(const CreditReturn& credits);
+    // For a caller that has checked the credits, and has its own use for the immediate.
+    template <class Queue, class Header>
+    [[gnu::always_inline]] bool post(Queue& queue, const Header& header, Bytes payload,
+                                     std::uint32_t immediate, std::uint64_t share_token = 0) {
+        if (!queue.post(header, payload, immediate, share_token)) return false;
+        ++sent_;
+        count(payload.size());
+        return true;
+    }
     void ring_doorbell() {
         if (queue_pair_ && queue_pair_->wants_doorbell()) queue_pair_->ring_doorbell();
     }
-    // For bytes that moved by cross-memory attach, with no message.
-    void count_attached(std::uint64_t bytes) {
+    // For the report. Public, because some protocols move bytes past the queue pair.
+    void count(std::uint64_t bytes) {
         ++traffic_.messages;
         traffic_.bytes += bytes;
     }
 
     bool peek(Arrival& arrival) { return get_preposted_recv_(*this, arrival); }
-    void pop() {
-        queue_pair_->pop();
-        release_receive();
-    }
-
-    // Null unless the channel is open and made of slots. Then send_slot, once the slot is filled,
-    // signal_slot and pop_slot stand for try_send, try_signal and pop. Sending needs has_credit().
-    SlotRings* slots() const { return slots_; }
-    // Stages a payload that is too long for its slot, if it is one eager message.
-    bool stage(Bytes payload, std::size_t header_bytes, std::uint32_t& buffer) {
-        return payload.size() <= eager_bytes_ &&
-               header_bytes + payload.size() <= queue_pair_->max_send_bytes() &&
-               queue_pair_->stage(payload, buffer);
-    }
-    void send_slot(std::size_t header_bytes, std::size_t payload_bytes, std::uint32_t buffer) {
-        slots_->out.publish(header_bytes + payload_bytes, allowed_, buffer);
-        told_ = allowed_;
-        count(payload_bytes);
-    }
-    // Unlike an empty receive, a slot has room for credits beside the signal.
-    void signal_slot(std::uint32_t immediate) {
-        std::memcpy(slots_->out.contents(), &allowed_, sizeof allowed_);
-        slots_->out.publish(sizeof allowed_, immediate);
-        told_ = allowed_;
-        count(0);
-    }
-    [[gnu::always_inline]] void pop_slot() {
-        slots_->in.advance();
-        release_receive();
+    template <class Queue>
+    [[gnu::always_inline]] void pop(Queue& queue) {
+        queue.pop();
+        ++consumed_;
+        const std::uint32_t reposted = receives_->release_one();
+        allowed_ += shares_receives_ ? 1 : reposted;
     }
 
     // Ignores a count that is stale, or that promises more receives than there are.
     void accept_credits(std::uint32_t limit) {
         if (limit - limit_ <= window_ - credits()) limit_ = limit;
     }
-    void accept_credits_beside_signal(Bytes payload) {
-        if (const auto limit = take<std::uint32_t>(payload)) accept_credits(*limit);
-    }
     bool owes_credits() const {
         const std::uint32_t untold = allowed_ - told_;
         return untold >= rd_win_ || (untold > 0 && told_ - consumed_ <= reserved_);
     }
     std::uint32_t allowed() const { return allowed_; }
+    bool has_untold_credits() const { return allowed_ != told_; }
     void mark_credits_told() { told_ = allowed_; }
 
-    // Set by the role's alloc_resource hook.
-    std::unique_ptr<Backlog> backlog;
-    std::shared_ptr<BouncePool> bounce;
+    // Belongs to the role's hooks.
+    std::shared_ptr<void> resource;
 
 private:
     // Just below the wrap, so that every job crosses it.
@@ -155,28 +150,10 @@ private:
 
     static bool nothing_arrives(Channel& /*channel*/, Arrival& /*arrival*/) { return false; }
 
-    bool post(Send& send) {
-        send.immediate = allowed_;
-        if (!queue_pair_->post_send(send)) return false;
-        told_ = allowed_;
-        count(send.payload.size());
-        return true;
-    }
-    void release_receive() {
-        ++consumed_;
-        const std::uint32_t reposted = receives_->release_one();
-        allowed_ += shares_receives_ ? 1 : reposted;
-    }
-    void count(std::uint64_t bytes) {
-        ++sent_;
-        ++traffic_.messages;
-        traffic_.bytes += bytes;
-    }
-
     std::shared_ptr<Receives> receives_;
     std::unique_ptr<QueuePair> queue_pair_;
     bool (*get_preposted_recv_)(Channel&, Arrival&) = nothing_arrives;
-    SlotRings* slots_ = nullptr;
+    shm::RingPair* ring_pair_ = nullptr;
     std::uint32_t sent_ = origin;
     std::uint32_t limit_ = origin;
     std::uint32_t consumed_ = origin;

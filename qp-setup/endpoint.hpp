@@ -14,16 +14,15 @@ namespace qpchain {
 
 class Endpoint;
 
-enum class MatchResult : std::uint8_t { consumed, unexpected, deferred };
-
 // What the layer above hears from endpoints. It may throw Error to fail the endpoint.
 class EndpointListener {
 public:
     virtual ~EndpointListener() = default;
 
-    // A message may be left in its queue only without `must_take`.
-    virtual MatchResult on_message(Endpoint& endpoint, Role role, const Arrival& arrival,
-                                   bool must_take) = 0;
+    // These two may defer a message only without `must_take`.
+    virtual MatchResult on_signal(Endpoint& endpoint, std::uint32_t signal, bool must_take) = 0;
+    virtual MatchResult on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) = 0;
+    virtual void on_write(Endpoint& endpoint, std::uint32_t token) = 0;
     virtual void on_notice(Endpoint& endpoint, Bytes notice) = 0;
     // The endpoint's queue pairs are gone by now. Must not throw.
     virtual void on_failure(Endpoint& endpoint) = 0;
@@ -46,9 +45,11 @@ inline std::string describe_process(PeerId peer, const PeerLocation& location) {
 
 class Endpoint {
 public:
-    Endpoint(Network& network, PeerId peer, PeerLocation location);
+    Endpoint(Network& network, PeerId peer, std::size_t index, PeerLocation location);
 
     PeerId peer() const { return peer_; }
+    // Its place in Network::endpoints().
+    std::size_t index() const { return index_; }
     const PeerLocation& location() const { return location_; }
     std::string describe_peer() const { return describe_process(peer_, location_); }
     bool same_node() const { return location_.same_node; }
@@ -65,17 +66,22 @@ public:
         return channel(Role::sync).is_open() && channel(Role::credit).is_open();
     }
 
-    // Queues a control message, which flush() sends, and returns its number for is_sent. The
-    // endpoint must carry control.
-    std::uint64_t queue_control(Role role, ControlKind kind, std::initializer_list<Bytes> parts);
-    bool is_sent(Role role, std::uint64_t number);
+    // For the roles' hooks.
+    std::span<Channel, role_count> channels() { return channels_; }
+    EndpointListener& listener() const;
+    Handshake& handshake() { return handshake_; }
+    // Has the network flush this endpoint at the end of its pass.
+    void watch();
+    // A message sent into a long outage breaks its queue pair. If no call waits, it can wait
+    // instead.
+    bool holds_back(const Channel& channel) const;
 
-    // Hands arrivals to the listener and advances the handshake. With `drain`, messages that are of
-    // no use yet are set aside until a useful one turns up. True if anything happened.
+    // Hands arrivals to their roles and advances the handshake. With `drain`, a queue's unexpected
+    // messages are copied aside until an expected one turns up. True if anything happened.
     bool service(bool drain);
-    // Only the sync and credit roles.
+    // Only the roles that connect first.
     bool service_control();
-    // Sends waiting control messages and the credits that are due, and rings the doorbells.
+    // Sends what the roles have queued, and rings the doorbells.
     void flush();
     void receive_handshake(Bytes message);
 
@@ -92,17 +98,15 @@ private:
     friend class Network;
 
     void start_connecting(Role role);
-    bool read_control(Channel& control);
-    bool read_data(Role role, bool& drain);
-    bool return_credits();
+    bool read(Channel& channel, bool drain);
     void fail_after_long_outage();
-    bool holds_back(const Channel& control) const;
     template <class Work>
     bool failing_on_error(const Work& work);
 
     std::array<Channel, role_count> channels_;
     Network& network_;
     PeerId peer_;
+    std::size_t index_;
     PeerLocation location_;
     Handshake handshake_;
     std::uint32_t waiters_ = 0;

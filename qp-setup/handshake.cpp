@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "qp-setup/network.hpp"
+#include "qp-setup/roles/control.hpp"
 
 namespace qpchain {
 namespace {
@@ -316,14 +316,15 @@ void Handshake::send(Role role, HandshakeKind kind, Bytes body) {
     negotiation.last_sent =
         network_.table()[role].connects_first
             ? network_.oob().post(endpoint_.peer(), Topic::handshake, {bytes_of(header), body})
-            : endpoint_.queue_control(Role::sync, ControlKind::handshake, {bytes_of(header), body});
+            : roles::control::send(endpoint_, Role::sync, ControlKind::handshake,
+                                   {bytes_of(header), body});
 }
 
 bool Handshake::was_sent(Role role) {
     const std::uint64_t last_sent = negotiation_of(role).last_sent;
     return network_.table()[role].connects_first
                ? network_.oob().completed(endpoint_.peer()) >= last_sent
-               : endpoint_.is_sent(Role::sync, last_sent);
+               : roles::control::is_sent(endpoint_.channel(Role::sync), last_sent);
 }
 
 }  // namespace qpchain

@@ -60,14 +60,6 @@ std::shared_ptr<Receives> Interface::receives_for(Role role, const QueueShape& s
     return receives;
 }
 
-std::shared_ptr<BouncePool> Interface::bounce_pool() {
-    std::shared_ptr<BouncePool> pool = bounce_pool_.lock();
-    if (!pool && transport_->capabilities().remote_write) {
-        bounce_pool_ = pool = std::make_shared<BouncePool>(*transport_, table_.bulk_fragment);
-    }
-    return pool;
-}
-
 void Interface::refill_shared_receives() {
     for (const std::shared_ptr<Receives>& receives : shared_receives_) {
         if (receives && receives->queue().take_limit_event()) receives->refill();

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "qp-setup/bounce_pool.hpp"
 #include "qp-setup/setup_table.hpp"
 #include "transport/pml/oob_queue.hpp"
 
@@ -63,8 +62,11 @@ public:
 
     // A new queue in per-peer mode, otherwise the role's shared one.
     std::shared_ptr<Receives> receives_for(Role role, const QueueShape& shape);
-    // Null if the transport has no writes.
-    std::shared_ptr<BouncePool> bounce_pool();
+    // For a role's alloc_resource hook, if its channels share something.
+    std::weak_ptr<void>& shared_resource(Role role) {
+        return shared_resources_[static_cast<std::size_t>(role)];
+    }
+    const SetupTable& table() const { return table_; }
     void refill_shared_receives();
 
 private:
@@ -73,7 +75,7 @@ private:
     std::unique_ptr<Transport> transport_;
     std::string refusal_;
     std::array<std::shared_ptr<Receives>, role_count> shared_receives_;
-    std::weak_ptr<BouncePool> bounce_pool_;
+    std::array<std::weak_ptr<void>, role_count> shared_resources_;
     std::vector<Interface> other_ports_;
     bool tried_other_ports_ = false;
 };

@@ -20,7 +20,8 @@ Endpoint& Network::endpoint_to(PeerId peer) {
     Endpoint*& endpoint = endpoints_by_peer_[peer];
     if (endpoint == nullptr) {
         if (endpoints_.empty()) topology_ = directory_.digest_topology();
-        endpoints_.push_back(std::make_unique<Endpoint>(*this, peer, directory_.locate(peer)));
+        endpoints_.push_back(
+            std::make_unique<Endpoint>(*this, peer, endpoints_.size(), directory_.locate(peer)));
         endpoint = endpoints_.back().get();
         // Watching an endpoint then never allocates, so it is safe in the middle of anything.
         watched_.reserve(endpoints_.capacity());

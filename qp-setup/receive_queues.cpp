@@ -1,7 +1,6 @@
 // The `receive_queues` parameter.
 #include <algorithm>
 
-#include "qp-setup/roles/roles.hpp"
 #include "qp-setup/setup_table.hpp"
 
 namespace qpchain {
@@ -62,7 +61,7 @@ std::string apply_entry(RoleDescription& role, std::string_view entry) {
 
     std::uint32_t rd_num = 0;
     fields.next("rd_num", rd_num, 2, per_peer ? most_per_peer_receives : most_shared_receives);
-    QueueShape shape = roles::per_peer_shape(rd_num);
+    QueueShape shape = QueueShape::per_peer(rd_num);
     fields.next("rd_low", shape.rd_low, 1, rd_num - 1);
 
     QueueShape& current = per_peer ? role.per_peer : role.shared;
@@ -76,7 +75,7 @@ std::string apply_entry(RoleDescription& role, std::string_view entry) {
     } else {
         shape.sd_max = std::clamp(rd_num / 4, 2U, current.sd_max);
         fields.next("sd_max", shape.sd_max, 2, std::min(rd_num, most_per_peer_receives));
-        shape.rd_win = roles::shared_shape(rd_num, shape.sd_max).rd_win;
+        shape.rd_win = QueueShape::shared(rd_num, shape.sd_max).rd_win;
     }
     shape.mode = mode;
     current = shape;
@@ -99,12 +98,14 @@ std::string apply_receive_queues(SetupTable& table, std::string_view text) {
     if (entries.size() == 1) {
         return apply_entry(table.roles[static_cast<std::size_t>(Role::regular)], entries.front());
     }
-    if (entries.size() != role_count) {
+    // Roles that are added after the first five keep their defaults unless they have an entry.
+    constexpr std::size_t least_entries = 5;
+    if (entries.size() < least_entries || entries.size() > role_count) {
         throw Error(cat("give auto, one entry or ", role_count, " separated by colons, each as ",
                         entry_forms));
     }
     std::vector<std::string> applied;
-    for (std::size_t role = 0; role < role_count; ++role) {
+    for (std::size_t role = 0; role < entries.size(); ++role) {
         applied.push_back(apply_entry(table.roles[role], entries[role]));
     }
     return join(applied, ":");

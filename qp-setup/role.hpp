@@ -1,6 +1,7 @@
 // The five kinds of queue pair, and what the setup table says about each.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -10,10 +11,17 @@
 namespace qpchain {
 
 class Channel;
+class Endpoint;
 
-enum class Role : std::uint8_t { barrier, regular, sync, credit, large_buffer };
+enum class Role : std::uint8_t { barrier, regular, sync, credit, large_buffer, count };
+inline constexpr auto role_count = static_cast<std::size_t>(Role::count);
 
-inline constexpr std::size_t role_count = 5;
+// What became of an arrival.
+enum class MatchResult : std::uint8_t {
+    consumed,
+    unexpected,  // copied aside for later, or dropped
+    deferred,    // left in its queue, because it may soon be usable without a copy
+};
 
 // Data messages begin with a header of this size, which belongs to the layer above.
 inline constexpr std::uint32_t data_header_bytes = 40;
@@ -29,6 +37,21 @@ struct QueueShape {
     std::uint32_t rd_rsv = 0;  // extra receives that only credit returns may use
     std::uint32_t sd_max = 0;  // shared modes: unconsumed messages that one sender may have
 
+    // Refills after a quarter of the receives, and returns credits after two refills: the first
+    // refill's credits have time to ride on data.
+    static QueueShape per_peer(std::uint32_t rd_num) {
+        return {.rd_num = rd_num,
+                .rd_low = std::max(1U, rd_num * 3 / 4),
+                .rd_win = std::max(2U, rd_num / 2)};
+    }
+    static QueueShape shared(std::uint32_t rd_num, std::uint32_t sd_max) {
+        QueueShape shape = per_peer(rd_num);
+        shape.mode = ReceiveMode::shared;
+        shape.sd_max = sd_max;
+        shape.rd_win = std::max(2U, sd_max / 2);
+        return shape;
+    }
+
     std::uint32_t prepost_window() const { return rd_num - rd_low; }
     // The credits with which a sender starts.
     std::uint32_t sender_window() const {
@@ -36,7 +59,16 @@ struct QueueShape {
     }
 };
 
-// A hook may be null, and then does nothing.
+// The usual prepost_recv hook.
+inline std::uint32_t prepost_to_rd_num(const QueueShape& shape, ReceiveQueue& queue,
+                                       std::uint32_t held) {
+    const std::uint32_t missing = shape.rd_num + shape.rd_rsv - held;
+    if (missing > 0) queue.post(missing);
+    return missing;
+}
+
+// A hook may be null, and then does nothing. Any hook may throw an Error to fail the endpoint, but
+// for dealloc_resource and flush.
 struct RoleDescription {
     std::string_view name;
     std::uint32_t buffer_bytes = 0;
@@ -55,11 +87,16 @@ struct RoleDescription {
     // Tops up a receive queue that holds `held` receives. Returns how many it posted.
     std::uint32_t (*prepost_recv)(const QueueShape& shape, ReceiveQueue& queue,
                                   std::uint32_t held) = nullptr;
-    // Whatever a channel of this role needs beside its queue pair.
+    // These set and release Channel::resource: whatever the role needs beside its queue pair.
     void (*alloc_resource)(Channel& channel) = nullptr;
     void (*dealloc_resource)(Channel& channel) = nullptr;
     // Shows the oldest receive that has been filled.
     bool (*get_preposted_recv)(Channel& channel, Arrival& arrival) = nullptr;
+    // Acts on it. With `must_take`, it may not be deferred.
+    MatchResult (*handle_arrival)(Endpoint& endpoint, const Arrival& arrival,
+                                  bool must_take) = nullptr;
+    // Posts what the role has queued in software. False if some of it has to wait.
+    bool (*flush)(Endpoint& endpoint, Channel& channel) = nullptr;
 };
 
 }  // namespace qpchain

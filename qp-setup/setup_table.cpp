@@ -1,15 +1,23 @@
 #include "qp-setup/setup_table.hpp"
 
-#include "qp-setup/roles/roles.hpp"
+#include "qp-setup/roles/barrier.hpp"
+#include "qp-setup/roles/credit.hpp"
+#include "qp-setup/roles/large_buffer.hpp"
+#include "qp-setup/roles/regular.hpp"
+#include "qp-setup/roles/sync.hpp"
 
 namespace qpchain {
 namespace {
 
 // In the order of Role.
-constexpr std::array<void (*)(RoleDescription&), role_count> setup_functions{
-    roles::setup_barrier, roles::setup_regular,      roles::setup_sync,
-    roles::setup_credit,  roles::setup_large_buffer,
+constexpr std::array setup_functions{
+    roles::barrier::setup,       //
+    roles::regular::setup,       //
+    roles::sync::setup,          //
+    roles::credit::setup,        //
+    roles::large_buffer::setup,  //
 };
+static_assert(setup_functions.size() == role_count);
 
 }  // namespace
 

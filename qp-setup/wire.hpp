@@ -13,10 +13,6 @@ enum class ControlKind : std::uint64_t { credits, handshake, notice };
 
 inline constexpr std::size_t max_control_body = control_message_bytes - sizeof(ControlKind);
 
-// For each role, how many messages the peer may have sent in all. Being cumulative, these may
-// cross with the credits that ride on data.
-using CreditReturn = std::array<std::uint32_t, role_count>;
-
 // Hashes of what a process has worked out about where the job's ranks run. Algorithms are chosen
 // from that, so ranks that differ in it would hang.
 struct TopologyDigest {

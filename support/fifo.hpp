@@ -23,6 +23,11 @@ public:
         if (size() == items_.size()) grow();
         items_[tail_++ & mask_] = std::move(item);
     }
+    // Makes room, so that pushing up to `count` items in all cannot throw.
+    void reserve(std::size_t count) {
+        while (items_.size() < count) grow();
+    }
+
     void pop() { items_[head_++ & mask_] = T{}; }
     void clear() {
         while (!empty()) pop();

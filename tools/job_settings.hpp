@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "component/settings.hpp"
+#include "core/settings.hpp"
 #include "tools/mca_values.hpp"
 
 namespace qpchain::tools {

@@ -8,6 +8,7 @@
 // transport.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -61,6 +62,8 @@ public:
     virtual ~MemoryRegion() = default;
     // What a peer passes to post_write; at most max_remote_key_bytes.
     virtual Bytes remote_key() const = 0;
+    // Whether it may be the source of a write, though it was registered as a target.
+    virtual bool serves_as_source() const { return false; }
 };
 
 using MemoryHandle = std::shared_ptr<MemoryRegion>;
@@ -113,8 +116,6 @@ public:
     virtual bool take_limit_event() { return false; }
 };
 
-struct SlotRings;
-
 class QueuePair {
 public:
     virtual ~QueuePair() = default;
@@ -145,15 +146,19 @@ public:
     }
     virtual bool write_peer(Bytes /*source*/, std::uint64_t /*address*/) { return false; }
 
-    // Null unless the queue pair is made of slots. Publishing a message that lies in its slot is
-    // then the same as post_send, and advancing past one the same as pop.
-    virtual SlotRings* slot_rings() { return nullptr; }
-    // With slots: copies the next message's payload to a buffer for its stamp to name, if one is
-    // free.
-    virtual bool stage(Bytes /*payload*/, std::uint32_t& /*buffer*/) { return false; }
-    // With slots: the oldest arrival's payload, or null if its stamp is wrong. pop must follow.
-    virtual const std::byte* find_staged(std::uint32_t /*buffer*/, std::size_t /*bytes*/) {
-        return nullptr;
+    // post_send, for a header that can write itself: it has `bytes` and `write(std::byte*)`. A
+    // transport's own class may hide this with a version that writes it in place.
+    template <class Header>
+    bool post(const Header& header, Bytes payload, std::uint32_t immediate,
+              std::uint64_t share_token) {
+        std::array<std::byte, Header::bytes> bytes;
+        header.write(bytes.data());
+        return post_send({bytes, payload, immediate, share_token});
+    }
+    // Rings the doorbell. True if the peer then gets every post with no further call on this side.
+    bool flush() {
+        if (wants_doorbell_) ring_doorbell();
+        return retired_ == posted_;
     }
 
     // Usually buffer_bytes. More on a bulk queue pair of a transport that stages long messages.

@@ -101,39 +101,6 @@ void qpchain_ompi_reduce(ompi_op_t* op, const void* in, void* inout, size_t coun
     ompi_op_reduce(op, (void*)in, inout, count, type);
 }
 
-static bool convert(bool packing, const void* address, const void* packed, size_t count,
-                    ompi_datatype_t* type) {
-    opal_convertor_t convertor;
-    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-    const size_t bytes = count * type->super.size;
-    struct iovec piece = {.iov_base = (void*)packed, .iov_len = bytes};
-    uint32_t pieces = 1;
-    size_t moved = bytes;
-    if (packing) {
-        opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &type->super, count,
-                                                 address, 0, &convertor);
-    } else {
-        opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &type->super, count,
-                                                 address, 0, &convertor);
-    }
-    /* The convertor has checked `address`, which may be MPI_BOTTOM or lie outside the buffer. */
-    const ptrdiff_t first_byte = type->super.true_lb;
-    if (first_byte != 0 && qpchain_ompi_on_device((const char*)address + first_byte))
-        qpchain_series_use_device(&convertor);
-    const int32_t result = (packing ? opal_convertor_pack : opal_convertor_unpack)(
-        &convertor, &piece, &pieces, &moved);
-    OBJ_DESTRUCT(&convertor);
-    return result == 1 && moved == bytes;
-}
-
-bool qpchain_ompi_pack(void* packed, const void* address, size_t count, ompi_datatype_t* type) {
-    return convert(true, address, packed, count, type);
-}
-
-bool qpchain_ompi_unpack(void* address, const void* packed, size_t count, ompi_datatype_t* type) {
-    return convert(false, address, packed, count, type);
-}
-
 void qpchain_ompi_retain(void* object) {
     OBJ_RETAIN(object);
 }

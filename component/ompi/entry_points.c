@@ -41,12 +41,12 @@ __attribute__((always_inline)) static inline void drop_ignored(struct qpchain_ar
 }
 
 /* clang-format off */
-#define PLAIN(buffer, n, t) {.address = (buffer), .type = (t), .count = (n)}
-#define BLOCKS(buffer, t, ...) {.address = (buffer), .type = (t), .blocks = &(struct qpchain_blocks){__VA_ARGS__}}
+#define PLAIN(buffer, n, t) {.address = (buffer), .type = (qpchain_handle)(t), .count = (n)}
+#define BLOCKS(buffer, t, ...) {.address = (buffer), .type = (qpchain_handle)(t), .blocks = &(struct qpchain_blocks){__VA_ARGS__}}
 
 #define REDUCTION(ROW, name) \
     ROW(name, (const void* s, void* r, int n, type_t t, op_t op, ), (s, r, n, t, op, ), \
-        .op = op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t))
+        .op = (qpchain_handle)op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t))
 #define ROOTED(ROW, name) \
     ROW(name, (const void* s, int sn, type_t st, void* r, int rn, type_t rt, int root, ), \
         (s, sn, st, r, rn, rt, root, ), \
@@ -68,21 +68,21 @@ __attribute__((always_inline)) static inline void drop_ignored(struct qpchain_ar
     ROW(name, (const void* s, const int* sns, const offset_t* sds, const type_t* sts, \
                void* r, const int* rns, const offset_t* rds, const type_t* rts, ), \
         (s, sns, sds, sts, r, rns, rds, rts, ), \
-        .send = BLOCKS(s, NULL, .counts = sns, .offsets = sds, .types = sts), \
-        .receive = BLOCKS(r, NULL, .counts = rns, .offsets = rds, .types = rts))
+        .send = BLOCKS(s, NULL, .counts = sns, .offsets = sds, .types = (const qpchain_handle*)sts), \
+        .receive = BLOCKS(r, NULL, .counts = rns, .offsets = rds, .types = (const qpchain_handle*)rts))
 
 #define COLLECTIVES(ROW) \
     ROW(barrier, (), (), .root = 0) \
     ROW(bcast, (void* r, int n, type_t t, int root, ), (r, n, t, root, ), \
         .root = root, .receive = PLAIN(r, n, t)) \
     ROW(reduce, (const void* s, void* r, int n, type_t t, op_t op, int root, ), (s, r, n, t, op, root, ), \
-        .root = root, .op = op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t)) \
+        .root = root, .op = (qpchain_handle)op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t)) \
     REDUCTION(ROW, allreduce) \
     REDUCTION(ROW, reduce_scatter_block) \
     REDUCTION(ROW, scan) \
     REDUCTION(ROW, exscan) \
     ROW(reduce_scatter, (const void* s, void* r, const int* ns, type_t t, op_t op, ), (s, r, ns, t, op, ), \
-        .op = op, .send = BLOCKS(s, t, .counts = ns), .receive = PLAIN(r, 0, t)) \
+        .op = (qpchain_handle)op, .send = BLOCKS(s, t, .counts = ns), .receive = PLAIN(r, 0, t)) \
     ROOTED(ROW, gather) \
     ROOTED(ROW, scatter) \
     ROW(gatherv, (const void* s, int sn, type_t st, void* r, const int* rns, const int* rds, type_t rt, int root, ), \

@@ -113,9 +113,8 @@ bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm) {
 static size_t input_offset(const struct qpchain_arguments* arguments) {
     const uintptr_t input = (uintptr_t)arguments->send.address;
     const uintptr_t output = (uintptr_t)arguments->receive.address;
-    if (arguments->op == MPI_MAX)
+    if (arguments->op == (qpchain_handle)MPI_MAX)
         return output + sizeof(int) == input ? offsetof(struct context, proposed_id) : 0;
-    if (arguments->op != MPI_MIN) return 0;
     if (output == input) return offsetof(struct context, activation);
     return output == input + sizeof(int) ? offsetof(struct context, is_free_here) : 0;
 }
@@ -133,26 +132,30 @@ static bool read_context(const char* address, struct context* context) {
 
 uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments) {
-    if (__atomic_load_n(&module->pending_duplicates, __ATOMIC_RELAXED) == 0 ||
-        arguments->collective != qpchain_allreduce || arguments->send.count != 1 ||
-        arguments->send.type != MPI_INT) {
+    if (arguments->collective != qpchain_allreduce || arguments->send.count != 1 ||
+        arguments->send.type != (qpchain_handle)MPI_INT ||
+        (arguments->op != (qpchain_handle)MPI_MAX && arguments->op != (qpchain_handle)MPI_MIN)) {
         return 0;
     }
+    /* Should a release of Open MPI hide its allreduces from us, they at least stay apart from the
+     * application's other ones. */
+    const uint64_t unidentified = qpchain_side_label;
+    if (__atomic_load_n(&module->pending_duplicates, __ATOMIC_RELAXED) == 0) return unidentified;
     const size_t offset = input_offset(arguments);
     struct context context;
     if (offset == 0 || !read_context((const char*)arguments->send.address - offset, &context) ||
         context.object.obj_class != &ompi_comm_cid_context_t_class || context.parent != comm ||
         context.object.obj_reference_count <= 0) {
-        return 0;
+        return unidentified;
     }
     struct duplicate* duplicate = duplicate_of(context.duplicate);
-    if (duplicate == NULL) return 0;
+    if (duplicate == NULL) return unidentified;
 
     /* Only MPI_Comm_idup gives the duplicate its info this early. MPI_Comm_dup's allreduces keep
-     * the application's order, and are cheaper without a label. */
+     * the application's order, and are cheaper without a stream each. */
     const bool is_blocking = context.duplicate->super.s_info == NULL;
     const bool is_last = offset == offsetof(struct context, activation);
     const uint64_t label = duplicate->number << 24 | (is_last ? 0 : (uint64_t)context.round + 1);
     if (is_blocking || is_last) end_duplicate(context.duplicate, duplicate, !is_blocking);
-    return is_blocking ? 0 : label;
+    return is_blocking ? unidentified : label;
 }

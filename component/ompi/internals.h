@@ -35,7 +35,7 @@ bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm);
 void qpchain_idup_close(void);
 /* For every communicator, when its collectives are selected. */
 void qpchain_idup_note_made(ompi_communicator_t* comm);
-/* The label of an allreduce that MPI_Comm_idup makes for itself. 0 for any other call. */
+/* The label for a nonblocking call. Each allreduce that MPI_Comm_idup makes has one of its own. */
 uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments);
 

@@ -72,6 +72,7 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
     qpchain_module* module = (qpchain_module*)base;
     const struct qpchain_membership membership = {.handle = comm,
                                                   .name = comm->c_name,
+                                                  .group = comm->c_local_group,
                                                   .context = qpchain_series_context_of(comm),
                                                   .rank = ompi_comm_rank(comm),
                                                   .size = ompi_comm_size(comm)};
@@ -101,7 +102,9 @@ static int enable_fallbacks(mca_coll_base_module_t* base, ompi_communicator_t* c
 /* Each reason is the same on all ranks. */
 static const char* reason_to_pass_down(ompi_communicator_t* comm) {
     if (OMPI_COMM_IS_INTER(comm)) return "intercommunicator";
-    if (!qpchain_within_job(comm)) return "several_jobs";
+    /* A duplicate shares its parent's group, whose ranks need no second look. */
+    if (!qpchain_knows_group(comm->c_local_group) && !qpchain_within_job(comm))
+        return "several_jobs";
     return NULL;
 }
 

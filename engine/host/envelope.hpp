@@ -1,32 +1,27 @@
-// The messages of the engine.
-//
-// A message of at most the transport's eager size is sent at once, in fragments on the regular
-// role, as long as the stream has run-ahead left. Any other begins with an offer, and moves only
-// as the receiver grants it. So what a rank must hold for calls it has not reached is bounded, and
-// every notice concerns a call that its receiver has already started.
+// The host executor's messages. Each begins with an envelope that names its call and its task.
 #pragma once
 
 #include <cstdint>
 
 #include "chain/collective.hpp"
-#include "engine/host/kernels/kernels.hpp"
+#include "chain/operation.hpp"
 #include "qp-setup/role.hpp"
 
 namespace qpchain {
 
 enum class MessageKind : std::uint8_t {
-    // On the regular and large-buffer roles:
-    eager,    // a fragment that counts against run-ahead
-    granted,  // a fragment that the receiver asked for
-    signal,   // a signal that does not fit an immediate
-    offer,    // an Offer follows
-    // On the credit role:
-    grant,    // ready to receive; a Grant and its key follow
-    written,  // an attach grant has been served; one byte follows, 1 if the copy worked
-    taken,    // the receiver has all of an attached message
+    // To a wait, on the regular or the large-buffer role:
+    eager,   // a fragment that nobody asked for
+    signal,  // a signal that does not fit an immediate
+    rts,     // ready to send: the start of a rendezvous
+    data,    // a fragment that a CTS asked for
+    // On the credit role. What follows the envelope is each protocol's own business.
+    cts,  // to a send: clear to send
+    fin,  // to a send: the receiver has all of the message
+    ack,  // to a wait: what a CTS asked for has been done
     // On the sync role:
-    sync,  // a Sync follows
-    // Through the host, which reaches ranks that have no queue pair too:
+    sync,
+    // Out of band, which also reaches ranks that have no queue pair:
     abort,  // the call has failed at the sender; an Outcome and the cause follow
 };
 
@@ -41,56 +36,69 @@ struct Signature {
 };
 
 struct Envelope {
+    MessageKind message_kind() const { return static_cast<MessageKind>(kind); }
+    // Only these may come before their call has started. The others answer something.
+    bool is_unsolicited() const {
+        return message_kind() <= MessageKind::rts || message_kind() == MessageKind::abort;
+    }
+
     std::uint64_t stream = 0;  // names the communicator and the stream in it
     Signature signature{};
-    std::uint32_t sequence = 0;  // of the call in its stream
-    std::uint32_t step : 28 = 0;
+    std::uint32_t step : 26 = 0;
+    std::uint32_t proposal : 2 =
+        0;  // in a rendezvous: whose message this is, by its place in the RTS
     std::uint32_t kind : 4 = 0;
     std::uint32_t root = 0;
     // The low bits of the message's length and of this fragment's offset. Fragments arrive in
     // order, so these only check.
     std::uint32_t length = 0;
     std::uint32_t offset = 0;
+    std::uint32_t sequence = 0;  // of the call in its stream
     // Sync riding along: the run-ahead that the sender has consumed from this peer and stream.
     std::uint32_t consumed = 0;
-
-    MessageKind message_kind() const { return static_cast<MessageKind>(kind); }
 };
 static_assert(sizeof(Envelope) == data_header_bytes);
 
-struct Offer {
-    std::uint64_t bytes = 0;
-    std::uint64_t address = 0;
-    // Bytes that the sender's other tasks move, for sharing an attached copy fairly.
-    std::uint64_t other_work = 0;
-    std::uint64_t flags = 0;
-    std::uint32_t tag = 0;
-    std::uint32_t chunk_bytes = 0;
+// An envelope as a header for QueuePair::post. What changes from call to call is kept apart, since
+// storing it into `base` just before that is copied would stall the processor.
+struct EnvelopeHeader {
+    static constexpr std::size_t bytes = sizeof(Envelope);
+    static constexpr std::size_t fixed_bytes = offsetof(Envelope, offset);
 
-    std::uint64_t chunks() const { return (bytes + chunk_bytes - 1) / chunk_bytes; }
+    [[gnu::always_inline]] void write(std::byte* target) const {
+        std::memcpy(target, &base, fixed_bytes);
+        std::memcpy(target + offsetof(Envelope, offset), &offset, sizeof offset);
+        std::memcpy(target + offsetof(Envelope, sequence), &sequence, sizeof sequence);
+        std::memcpy(target + offsetof(Envelope, consumed), &consumed, sizeof consumed);
+    }
 
-    static constexpr std::uint64_t bulk = 1;       // the large-buffer role is connected
-    static constexpr std::uint64_t can_write = 2;  // the source is registered
-    static constexpr std::uint64_t readable = 4;   // all of the source is at `address`, to attach
-    // The data follows unasked, as chunks() messages of the host's with `tag`. All of them are sent
-    // and received even if the call fails; those of a failed sender are empty.
-    static constexpr std::uint64_t tagged = 8;
+    // Whether a whole envelope equals this one in all but `consumed`.
+    [[gnu::always_inline]] bool matches(const std::byte* other) const {
+        return std::memcmp(other, &base, fixed_bytes) == 0 &&
+               field(other, offsetof(Envelope, offset)) == offset &&
+               field(other, offsetof(Envelope, sequence)) == sequence;
+    }
+
+    static std::uint32_t field(const std::byte* envelope, std::size_t at) {
+        std::uint32_t value = 0;
+        std::memcpy(&value, envelope + at, sizeof value);
+        return value;
+    }
+
+    const Envelope& base;
+    std::uint32_t offset;
+    std::uint32_t sequence;
+    std::uint32_t consumed;
 };
 
-enum class Delivery : std::uint32_t {
-    streamed,  // as `granted` fragments
-    written,   // by one zero-copy write, whose immediate is the token
-    attached,  // by cross-memory attach
-};
+struct Message {
+    MessageKind kind() const { return envelope.message_kind(); }
 
-struct Grant {
-    std::uint64_t offset = 0;
-    std::uint64_t bytes = 0;
-    std::uint64_t address = 0;
-    std::uint32_t token = 0;
-    Delivery delivery = Delivery::streamed;
+    const Envelope& envelope;
+    Bytes payload;
+    // It cannot be left in its queue for later.
+    bool must_take = true;
 };
-static_assert(sizeof(Envelope) + sizeof(Grant) + max_remote_key_bytes + 8 <= control_message_bytes);
 
 // A barrier's signal in 32 bits: the receiver's alias for the stream, the low bits of the sequence
 // and the step. The receiver restores the sequence from its oldest unfinished call.
@@ -111,17 +119,17 @@ struct CompactSignal {
     }
 };
 
-// Lets the peer name this stream in an immediate.
-struct Sync {
-    std::uint32_t alias = no_alias;
-    std::uint32_t oldest = 0;  // no earlier call is unfinished
+// Lets a peer name a stream in a compact signal.
+struct StreamAlias {
+    static constexpr std::uint32_t none = 0xffff;
 
-    static constexpr std::uint32_t no_alias = 0xffff;
-
-    bool allows_compact(std::uint32_t sequence, std::uint32_t step) const {
-        return alias != no_alias && sequence - oldest < CompactSignal::reach &&
+    bool covers(std::uint32_t sequence, std::uint32_t step) const {
+        return number != none && sequence - oldest < CompactSignal::reach &&
                step < CompactSignal::steps;
     }
+
+    std::uint32_t number = none;
+    std::uint32_t oldest = 0;  // no earlier call is unfinished
 };
 
 }  // namespace qpchain

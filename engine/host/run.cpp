@@ -1,246 +1,301 @@
-// A run's dependencies, and the tasks that need no peer.
 #include "engine/host/run.hpp"
 
-#include <algorithm>
+#include "engine/host/local_task.hpp"
+#include "engine/host/protocols/eager.hpp"
+#include "engine/host/protocols/rendezvous.hpp"
+#include "engine/host/protocols/signal.hpp"
 
 namespace qpchain {
 
-void Run::begin(std::shared_ptr<Plan> plan, const Operands& operands, Pages& scratch,
-                Position position, Completion& completion, const FloatModes& modes) {
-    const Chain& chain = plan->chain;
-    // All that can throw comes first.
-    if (states_.size() < chain.tasks.size()) states_.resize(chain.tasks.size());
-    active_.reserve(chain.tasks.size());
-    writes_.assign(chain.peers.size(), {});
+void Run::begin(HostPlan& plan, const Operands& operands, const FloatModes& modes,
+                Position position, Pages& scratch, Completion& completion) {
+    Stream& stream = *plan.stream;
     if (position.task > 0 || position.begun) std::swap(scratch_, scratch);
-    scratch_.reserve(chain.scratch_bytes);
-
-    plan_ = std::move(plan);
-    addresses_ = Addresses(operands, scratch_.data());
-    reducer_ = operands.reducer;
+    scratch_.reserve(plan.chain.scratch_bytes);
+    handlers_.resize(plan.chain.tasks.size());
+    stream.runs.reserve(stream.runs.size() + 1);
+    call_.plan = std::static_pointer_cast<HostPlan>(plan.shared_from_this());
+    call_.peers.assign(plan.flows.size(), {});
+    call_.buffers.bind(plan, operands, scratch_.data());
+    call_.sequence = stream.next_sequence;
+    call_.serial = call_.host.call_serial;
+    call_.float_modes = modes;
     completion_ = &completion;
-    float_modes_ = modes;
-    sequence_ = plan_->stream->next_sequence;
-    serial_ = workspace_.call_serial;
-    unfinished_ = chain.tasks.size();
+    status_ = {};
     outcome_ = Outcome::success;
-    ended_ = peers_told_ = found_here_ = false;
-    slot = {};
 
-    for (TaskId id = 0; id < chain.tasks.size(); ++id) {
-        const auto dependencies = chain.dependencies_of(chain.tasks[id]);
-        TaskState& state = states_[id];
-        state.blockers = static_cast<std::uint32_t>(std::count_if(
-            dependencies.begin(), dependencies.end(),
-            [](const Dependency& dependency) { return dependency.edge != Edge::exchange; }));
-        state.active = state.blockers == 0;
-        if (state.active) active_.push_back(id);
-    }
-    resume(position);
-}
-
-void Run::resume(Position position) {
+    TaskGraph::begin(plan.chain);
     for (TaskId id = 0; id < position.task; ++id) finish(id);
-    if (!position.begun) return;
-    const Task& task = task_of(position.task);
-    TaskState& state = states_[position.task];
-    state.phase = Phase::eager;
-    state.counted = true;
-    state.granted = task.bytes;
-    state.moved = position.bytes;
-    if (task.kind == TaskKind::signal) state.role = Role::barrier;
-    set_done(position.task, position.bytes);
+    if (position.begun) {
+        const TaskContext context(call_, position.task);
+        Recycler& memory = call_.host.memory;
+        handlers_[position.task] = context.task().bytes == 0
+                                       ? HandlerPointer(memory.make<SignalProtocol>(context, true))
+                                       : memory.make<EagerProtocol>(context, position.bytes);
+        set_done(position.task, position.bytes);
+    }
+
+    stream.runs.push(this);
+    ++stream.next_sequence;
+    for (const Flow* flow : plan.flows) {
+        Endpoint& endpoint = flow->peer->endpoint;
+        endpoint.add_waiter();
+        if (endpoint.failed()) fail_for(endpoint);
+    }
+    if (std::exchange(stream.fails_next_call, false)) fail_in_silence(Outcome::mismatch, {});
 }
 
 void Run::clear() {
-    for (TaskId id = 0; id < plan_->chain.tasks.size(); ++id) states_[id].reset();
-    active_.clear();
-    job_state_ = JobState::none;
-    plan_.reset();
+    handlers_.clear();
+    call_.buffers.release_registrations();
+    call_.plan.reset();
 }
 
-Activity Run::advance() {
-    if (outcome_ != Outcome::success) return wind_up();
-    Activity activity = Activity::asleep;
-    // By index: a task may activate others, which then get their turn at once.
-    for (std::size_t i = 0; i < active_.size() && outcome_ == Outcome::success; ++i) {
-        const TaskId id = active_[i];
-        if (states_[id].phase != Phase::finished) activity = std::max(activity, advance_task(id));
+// Null if the task has to wait. A wait gets its handler with its first message.
+HandlerPointer Run::open(const TaskContext& context) {
+    const Task& task = context.task();
+    HostState& host = call_.host;
+    if (task.kind == TaskKind::copy || task.kind == TaskKind::reduce)
+        return host.memory.make<LocalTask>(context);
+    if (task.kind == TaskKind::signal) return host.memory.make<SignalProtocol>(context, false);
+    if (task.kind == TaskKind::wait || !context.connect(Role::regular)) return nullptr;
+    // Decide only when something can be sent: the windows may have opened by then.
+    const Channel& regular = context.channel(Role::regular);
+    if (!regular.has_credit()) {
+        wait_in(context.flow().peer->room_waiters[static_cast<std::size_t>(Role::regular)]);
+        if (std::exchange(host.last_stalled_call, call_.serial) != call_.serial)
+            ++host.counters.credit_stalls;
+        return nullptr;
     }
-    std::erase_if(active_, [this](TaskId id) { return states_[id].phase == Phase::finished; });
-    if (outcome_ != Outcome::success) return Activity::worked;
-    if (unfinished_ > 0) return activity;
-    end();
-    return Activity::worked;
+    if (task.bytes > regular.eager_bytes() || !host.flow_control.admits(context.flow(), task.bytes))
+        return host.memory.make<Rendezvous>(context);
+    FlowControl::charge(context.flow(), task.bytes);
+    return host.memory.make<EagerProtocol>(context, std::uint64_t{0});
 }
 
-Activity Run::advance_task(TaskId id) {
-    const Task& task = task_of(id);
-    if (task.kind == TaskKind::copy || task.kind == TaskKind::reduce) return advance_local(id);
+bool Run::advance(TaskId id) noexcept {
+    const TaskContext context(call_, id);
+    HandlerPointer& handler = handlers_[id];
     try {
-        if (task.kind == TaskKind::wait) return advance_wait(id);
-        return task.kind == TaskKind::send ? advance_send(id) : advance_signal(id);
+        const FloatModes::Scope modes(call_.float_modes);
+        if (!handler) handler = open(context);
+        if (!handler) return false;
+        const bool worked = handler->advance() || is_finished(id);
+        if (is_finished(id)) handler.reset();
+        status_.has_moved = status_.has_moved || worked;
+        return worked;
     } catch (const Error& error) {
-        endpoint_of(task).fail(error.what());
-        return Activity::worked;
+        context.endpoint().fail(error.what());
+    } catch (const PackFailure&) {
+        fail_to_pack();
+    } catch (const std::exception&) {
+        call_.host.is_out_of_memory = true;
+        fail(Outcome::out_of_memory, "out of memory");
     }
+    return true;
 }
 
-Activity Run::advance_local(TaskId id) {
-    const Task& task = task_of(id);
-    const std::uint64_t done = states_[id].done;
-    const std::uint64_t available = frontier(task) - done;
-    std::byte* target = addresses_.at(task.target, done);
-    const std::byte* source = addresses_.at(task.source, done);
-    const std::byte* operand = addresses_.at(task.operand, done);
-
-    std::uint64_t bytes = 0;
-    if (task.kind == TaskKind::copy) {
-        // Alone, a copy need not take turns, and memcpy does better with long runs.
-        bytes = std::min(available, active_.size() == 1 ? 32 * slice_bytes : slice_bytes);
-        if (plan_->bypasses_cache(task)) {
-            copy_past_cache(target, {source, bytes});
-            order_stores_past_cache();
-        } else {
-            std::memcpy(target, source, bytes);
-        }
-    } else if (plan_->traits.kernel != nullptr) {
-        bytes = plan_->whole_elements(std::min(available, slice_bytes));
-        plan_->traits.kernel(target, source, operand, plan_->elements_in(bytes));
-    } else if (const std::uint64_t job_bytes = host_job_bytes(available); job_bytes > 0) {
-        job_ = {id, job_bytes, target, source, operand, plan_->elements_in(job_bytes)};
-        job_state_ = JobState::wanted;
+MatchResult Run::deliver(Endpoint& endpoint, const Message& message) {
+    MatchResult result = MatchResult::consumed;
+    try {
+        const FloatModes::Scope modes(call_.float_modes);
+        result = deliver_to_task(endpoint, message);
+    } catch (const PackFailure&) {
+        fail_to_pack();
     }
-    if (bytes == 0) return Activity::asleep;
-    set_done(id, done + bytes);
-    if (done + bytes == task.bytes) finish(id);
-    return Activity::worked;
-}
-
-std::uint64_t Run::host_job_bytes(std::uint64_t available) const {
-    if (job_state_ != JobState::none) return 0;
-    return plan_->whole_elements(
-        std::min(available, std::max(4 * slice_bytes, plan_->traits.element_bytes)));
-}
-
-const HostJob& Run::take_host_job() {
-    job_state_ = JobState::running;
-    return job_;
-}
-
-void Run::finish_host_job() {
-    job_state_ = JobState::none;
-    const Task& task = task_of(job_.task);
-    set_done(job_.task, states_[job_.task].done + job_.bytes);
-    if (task.kind == TaskKind::reduce && states_[job_.task].done == task.bytes) finish(job_.task);
-}
-
-void Run::release(TaskId id, Edge edge) {
-    for (const Dependency& successor : plan_->chain.successors_of(task_of(id))) {
-        TaskState& state = states_[successor.task];
-        if (successor.edge == edge && --state.blockers == 0) {
-            state.active = true;
-            active_.push_back(successor.task);
-        }
-    }
-}
-
-void Run::set_done(TaskId id, std::uint64_t done) {
-    if (std::exchange(states_[id].done, done) == 0 && done > 0) release(id, Edge::fragment);
-}
-
-void Run::finish(TaskId id) {
-    TaskState& state = states_[id];
-    set_done(id, task_of(id).bytes);
-    state.phase = Phase::finished;
-    // Other waits may need the bounce buffers.
-    if (state.rendezvous) state.rendezvous->reset();
-    --unfinished_;
-    release(id, Edge::whole);
-}
-
-std::uint64_t Run::frontier(const Task& task, std::uint64_t slack) const {
-    std::uint64_t limit = task.bytes;
-    for (const Dependency& dependency : plan_->chain.dependencies_of(task)) {
-        if (dependency.edge == Edge::whole) continue;
-        limit = std::min(
-            limit, states_[dependency.task].done + (dependency.edge == Edge::exchange ? slack : 0));
-    }
-    return limit;
-}
-
-bool Run::has_exchange_edge(const Task& task) const {
-    const auto dependencies = plan_->chain.dependencies_of(task);
-    return std::any_of(dependencies.begin(), dependencies.end(), [&](const Dependency& dependency) {
-        return dependency.edge == Edge::exchange && states_[dependency.task].done < task.bytes;
-    });
-}
-
-Rendezvous& Run::rendezvous_of(TaskId id) {
-    std::unique_ptr<Rendezvous>& rendezvous = states_[id].rendezvous;
-    if (!rendezvous) rendezvous = std::make_unique<Rendezvous>();
-    return *rendezvous;
-}
-
-MemoryHandle Run::register_range(TaskId id, const Place& place, Access access) {
-    // Scratch moves from run to run, so only the caller's buffers can stay pinned.
-    const bool pins = !plan_->pinned.empty() && place.buffer != Buffer::scratch;
-    if (pins && plan_->pinned[id]) return plan_->pinned[id];
-    const Task& task = task_of(id);
-    Transport& transport = *endpoint_of(task).channel(Role::large_buffer).interface().transport();
-    MemoryHandle region = transport.register_memory({addresses_.at(place), task.bytes}, access);
-    if (pins) plan_->pinned[id] = region;
-    return region;
-}
-
-std::uint64_t Run::notify(const Task& task, MessageKind kind, Bytes body, Bytes tail) {
-    return queue_notice(endpoint_of(task), Role::credit,
-                        plan_->envelope_for(task, sequence_, kind, 0), kind, body, tail);
-}
-
-MatchResult Run::deliver(Endpoint& endpoint, const Envelope& envelope, Bytes payload,
-                         bool must_take) {
-    const FloatModes::Scope modes(float_modes_);
-    const MatchResult result = deliver_to_task(endpoint, envelope, payload, must_take);
-    if (envelope.message_kind() == MessageKind::offer && outcome_ != Outcome::success)
-        workspace_.discard(endpoint, payload);
+    if (result != MatchResult::deferred) status_.has_moved = true;
     return result;
 }
 
-MatchResult Run::deliver_to_task(Endpoint& endpoint, const Envelope& envelope, Bytes payload,
-                                 bool must_take) {
-    const MessageKind kind = envelope.message_kind();
+MatchResult Run::deliver_to_task(Endpoint& endpoint, const Message& message) {
+    const Envelope& envelope = message.envelope;
+    const MessageKind kind = message.kind();
+    const Stream& stream = *plan().stream;
+    const FailureReporter& reporter = call_.host.reporter;
     if (kind == MessageKind::abort) {
-        hear_abort(endpoint, envelope.length, payload);
+        note_abort(endpoint, message);
         return MatchResult::consumed;
     }
-    const bool failed = outcome_ != Outcome::success;
-    if (failed ? kind != MessageKind::written && kind != MessageKind::taken
-               : !agrees(endpoint, envelope))
+    if (envelope.signature != plan().signature ||
+        envelope.root != static_cast<std::uint32_t>(plan().traits.root)) {
+        fail(Outcome::mismatch,
+             reporter.describe_mismatch(stream, endpoint, plan().envelope_for({}, kind), envelope));
         return MatchResult::consumed;
+    }
+    const std::size_t peer = plan().index_of(endpoint.peer());
+    const bool is_for_send = kind == MessageKind::cts || kind == MessageKind::fin;
+    std::span<const TaskId> steps;
+    if (peer < plan().flows.size())
+        steps = is_for_send ? plan().chain.peers[peer].sends : plan().chain.peers[peer].waits;
+    if (envelope.step >= steps.size()) {
+        fail(Outcome::mismatch,
+             reporter.describe_mismatch(stream, endpoint, "expects nothing",
+                                        cat("sends ", envelope.length, " bytes")));
+        return MatchResult::consumed;
+    }
+    const TaskId id = steps[envelope.step];
+    const bool is_control = kind > MessageKind::data;
+    if (outcome_ != Outcome::success && (!is_control || !handlers_[id]))
+        return MatchResult::consumed;
+    if (is_finished(id) || (is_control && !handlers_[id]))
+        throw Error("a message has come twice, or answers nothing");
+    const MatchResult result =
+        is_control ? handlers_[id]->deliver(message) : deliver_to_wait(id, message);
+    if (result != MatchResult::deferred) wake(id);
+    return result;
+}
 
-    const std::size_t peer = plan_->index_of(endpoint.peer());
-    const bool for_send = kind == MessageKind::grant || kind == MessageKind::taken;
-    const std::vector<TaskId>* steps = nullptr;
-    if (peer < plan_->lanes.size()) {
-        steps = for_send ? &plan_->chain.peers[peer].sends : &plan_->chain.peers[peer].waits;
-    }
-    if (steps == nullptr || envelope.step >= steps->size()) {
-        fail_mismatch(endpoint, "expects nothing", cat("sends ", envelope.length, " bytes"));
+MatchResult Run::deliver_to_wait(TaskId id, const Message& message) {
+    const TaskContext context(call_, id);
+    const std::uint64_t bytes = context.task().bytes;
+    const MessageKind kind = message.kind();
+    const bool is_rts = kind == MessageKind::rts;
+    const std::uint64_t theirs =
+        is_rts ? Rts::parse(message.payload).bytes : message.envelope.length;
+    if (theirs != (is_rts ? bytes : static_cast<std::uint32_t>(bytes))) {
+        fail(Outcome::mismatch, call_.host.reporter.describe_mismatch(
+                                    *plan().stream, context.endpoint(),
+                                    cat("has ", bytes, " bytes"), cat("has ", theirs, " bytes")));
         return MatchResult::consumed;
     }
-    const TaskId id = (*steps)[envelope.step];
-    if (!for_send) return deliver_to_wait(id, envelope, payload, must_take);
-
-    const Phase phase = states_[id].phase;
-    if (kind == MessageKind::grant) {
-        accept_grant(id, payload);
-    } else if (phase == Phase::offered || phase == Phase::attached) {
-        finish(id);
-    } else {
-        throw Error("a message that was not offered has been taken");
+    // A compact signal has no room for sync.
+    if (kind != MessageKind::signal) context.flow().acknowledge(message.envelope.consumed);
+    HandlerPointer& handler = handlers_[id];
+    Recycler& memory = call_.host.memory;
+    if (!handler) {
+        handler = bytes == 0 ? HandlerPointer(memory.make<SignalProtocol>(context, false))
+                  : is_rts   ? HandlerPointer(memory.make<Rendezvous>(context))
+                             : memory.make<EagerProtocol>(context, std::uint64_t{0});
     }
-    return MatchResult::consumed;
+    return handler->deliver(message);
+}
+
+void Run::note_abort(const Endpoint& endpoint, const Message& message) {
+    const std::size_t peer = plan().index_of(endpoint.peer());
+    if (peer < call_.peers.size() && !call_.peers[peer].writes_promised)
+        call_.peers[peer].writes_promised = message.envelope.length;
+    if (outcome_ != Outcome::success) return;
+    Bytes cause = message.payload;
+    const auto outcome = take<Outcome>(cause);
+    // The rank that found a mismatch has printed it.
+    if (outcome == Outcome::mismatch || outcome == Outcome::bad_arguments)
+        return fail_in_silence(Outcome::mismatch, text_of(cause));
+    fail_in_silence(Outcome::peer_aborted, text_of(cause));
+    call_.host.reporter.print(
+        *plan().stream, plan().traits.collective, outcome_,
+        cat(FailureReporter::describe_peer(*plan().stream, endpoint), " aborted: ", cause_));
+}
+
+void Run::fail_in_silence(Outcome outcome, std::string_view cause) noexcept {
+    if (outcome_ != Outcome::success || status_.has_ended) return;
+    outcome_ = outcome;
+    plan().stream->note_failure(call_.sequence);
+    halt();
+    try {
+        cause_ = cause;
+    } catch (const std::bad_alloc&) {
+        cause_.clear();
+    }
+}
+
+void Run::fail(Outcome outcome, std::string_view cause) noexcept {
+    if (outcome_ != Outcome::success || status_.has_ended) return;
+    fail_in_silence(outcome, cause);
+    status_.found_mismatch = outcome == Outcome::mismatch;
+    try {
+        call_.host.reporter.print(*plan().stream, plan().traits.collective, outcome, cause);
+    } catch (const std::bad_alloc&) {
+        call_.host.runtime.print("error in a collective: out of memory");
+    }
+}
+
+void Run::fail_for(const Endpoint& lost) noexcept {
+    if (outcome_ != Outcome::success || status_.has_ended) return;
+    try {
+        const Stream& stream = *plan().stream;
+        fail(Outcome::endpoint_failed,
+             cat(call_.host.reporter.describe_self(stream), " lost ",
+                 FailureReporter::describe_peer(stream, lost), ": ", lost.failure()));
+    } catch (const std::bad_alloc&) {
+        fail(Outcome::out_of_memory, "out of memory");
+    }
+}
+
+void Run::fail_to_pack() noexcept {
+    fail(Outcome::bad_arguments, "the MPI library cannot pack or unpack a buffer");
+}
+
+void Run::notify_peers() {
+    FailureReporter& reporter = call_.host.reporter;
+    for (std::size_t peer = 0; peer < call_.peers.size(); ++peer) {
+        const Endpoint& endpoint = plan().flows[peer]->peer->endpoint;
+        if (endpoint.failed()) continue;
+        reporter.send_abort(endpoint.peer(), plan().stream->key, call_.sequence, outcome_, cause_,
+                            call_.peers[peer].writes_posted);
+    }
+    if (status_.found_mismatch)
+        reporter.send_abort_to_all(*plan().stream, call_.sequence, outcome_, cause_);
+}
+
+bool Run::conclude() noexcept {
+    if (outcome_ != Outcome::success) {
+        bool is_quiet = true;
+        try {
+            if (!std::exchange(status_.has_notified, true)) notify_peers();
+            for (const HandlerPointer& handler : handlers_) {
+                if (handler && !handler->abort()) is_quiet = false;
+            }
+        } catch (const std::exception&) {
+            call_.host.is_out_of_memory = true;
+            return false;
+        }
+        if (!is_quiet) return false;
+    }
+    status_.has_ended = true;
+    Stream& stream = *plan().stream;
+    stream.runs[call_.sequence - stream.oldest()] = nullptr;
+    while (!stream.runs.empty() && stream.runs.front() == nullptr) stream.runs.pop();
+    for (const Flow* flow : plan().flows) flow->peer->endpoint.remove_waiter();
+    call_.host.ended.push(this);
+    return true;
+}
+
+void Run::report_stall(std::int64_t now_ms) {
+    // Later calls of a stream wait for the same reason as its oldest, so their time starts only
+    // when that has ended.
+    if (std::exchange(status_.has_moved, false) || status_.has_ended ||
+        call_.sequence != plan().stream->oldest()) {
+        status_.quiet_since_ms = now_ms;
+    }
+    const std::int64_t limit_ms = std::int64_t{call_.host.options.stall_seconds} * 1000;
+    if (now_ms - status_.quiet_since_ms >= limit_ms &&
+        !std::exchange(status_.has_reported_stall, true)) {
+        call_.host.runtime.print(describe_stall());
+    }
+}
+
+std::string Run::describe_stall() const {
+    const Stream& stream = *plan().stream;
+    const std::string lead =
+        cat("stall in ", name_of(plan().traits.collective, stream.form), " #",
+            Stream::call_number(call_.sequence), " on ", stream.members->name(), ": ",
+            call_.host.reporter.describe_self(stream), " waits for ");
+    // The earliest unfinished message is the one that holds the others up.
+    for (TaskId id = 0; id < handlers_.size() && call_.host.user_reductions.empty(); ++id) {
+        const Task& task = plan().chain.tasks[id];
+        if (is_finished(id) || task.kind == TaskKind::copy || task.kind == TaskKind::reduce)
+            continue;
+        const Endpoint& endpoint = plan().flows[task.peer]->peer->endpoint;
+        Role role = task.bytes == 0 ? Role::barrier : Role::regular;
+        if (handlers_[id] && task.bytes > endpoint.channel(Role::regular).eager_bytes())
+            role = Role::large_buffer;
+        const Channel& channel = endpoint.channel(role);
+        return cat(lead, FailureReporter::describe_peer(stream, endpoint), " (role ",
+                   call_.host.network.table()[role].name, ", transport ",
+                   channel.is_open() ? channel.interface().source().name : "not connected",
+                   ", credits ", channel.credits(), ")");
+    }
+    return lead + "an MPI call in which to apply a user-defined operation";
 }
 
 }  // namespace qpchain

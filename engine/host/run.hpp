@@ -1,193 +1,76 @@
-// One execution of a plan: its cursors and its scratch.
+// One call that the scheduler runs. It gives each task a handler, passes messages to those, and
+// ends the call.
 //
-// Each advance moves every active task by at most a slice, so tasks joined by fragment edges
-// overlap and their data stays in cache. The work is split by topic: run.cpp follows dependencies
-// and does local tasks, run_send.cpp and run_wait.cpp are the two ends of a message, and
-// run_failure.cpp ends a call that cannot finish.
+// A call that fails tells its peers, so that they fail too and do not hang. It ends only when every
+// handler has let go of the buffers.
 #pragma once
 
-#include "engine/host/straight_line.hpp"
-#include "engine/host/task_state.hpp"
-#include "support/float_modes.hpp"
+#include "engine/host/inline_path.hpp"
+#include "engine/host/task_handler.hpp"
 #include "support/pages.hpp"
 
 namespace qpchain {
 
-// In rising order.
-enum class Activity : std::uint8_t {
-    asleep,   // only a message, or a finished host job, can move it
-    polling,  // waits for credits, room, a connection or a completion
-    worked,
-};
-
-// A reduction for an application thread to do while it holds no lock.
-struct HostJob {
-    TaskId task = 0;
-    std::uint64_t bytes = 0;
-    std::byte* out = nullptr;
-    const std::byte* left = nullptr;
-    const std::byte* right = nullptr;
-    std::size_t count = 0;
-};
-
-class Run {
+class Run final : public TaskGraph {
 public:
-    explicit Run(Workspace& workspace) : workspace_(workspace) {}
+    explicit Run(HostState& host) : TaskGraph(host.scheduler), call_(host, *this) {}
 
-    // Takes the call over from the straight line, whose scratch it swaps for its own.
-    void begin(std::shared_ptr<Plan> plan, const Operands& operands, Pages& scratch,
-               Position position, Completion& completion, const FloatModes& modes);
-    Activity advance();
-    bool ended() const { return ended_; }
-    // Lets go of the plan and of registered memory. The run may then begin again.
+    // Makes this the stream's next call, unless it throws. It takes over where the inline path has
+    // stopped, and swaps that path's scratch for its own. Scheduler::run must follow.
+    void begin(HostPlan& plan, const Operands& operands, const FloatModes& modes, Position position,
+               Pages& scratch, Completion& completion);
+    // Once it has ended: lets go of the plan and of all memory but the scratch.
     void clear();
 
-    // Both throw Error if the message breaks the protocol.
-    MatchResult deliver(Endpoint& endpoint, const Envelope& envelope, Bytes payload,
-                        bool must_take);
-    void note_write(const Endpoint& endpoint, TaskId id, std::uint32_t token);
-
-    // Prints the cause, once, and winds the call up. Throws nothing.
+    // Throws Error if the message breaks a protocol.
+    MatchResult deliver(Endpoint& endpoint, const Message& message);
+    // These three do nothing if the call has failed or ended already. The first two print the
+    // cause.
     void fail(Outcome outcome, std::string_view cause) noexcept;
-    // For a failure that has been reported already, here or by another rank.
+    void fail_for(const Endpoint& lost) noexcept;
     void fail_in_silence(Outcome outcome, std::string_view cause) noexcept;
-    // Ends at once. Only for when no queue pair is left.
-    void abandon() noexcept;
+
+    const HostPlan& plan() const { return *call_.plan; }
     bool uses(const Endpoint& endpoint) const {
-        return plan_->index_of(endpoint.peer()) < plan_->lanes.size();
+        return plan().index_of(endpoint.peer()) < plan().flows.size();
     }
-    // What the call is waiting for, for the stall report.
-    std::string describe_stall() const;
-
-    bool wants_host() const { return job_state_ == JobState::wanted; }
-    const HostJob& take_host_job();
-    void finish_host_job();
-
-    const Plan& plan() const { return *plan_; }
-    std::uint32_t sequence() const { return sequence_; }
+    bool packs() const { return call_.buffers.packs(); }
     Outcome outcome() const { return outcome_; }
-    HostReducer& reducer() const { return *reducer_; }
-    // Those of the thread that started the call, whichever thread computes.
-    const FloatModes& float_modes() const { return float_modes_; }
     Completion& completion() const { return *completion_; }
     std::size_t scratch_bytes() const { return scratch_.size(); }
+    // Prints, once, what the call waits for if it has not moved for too long.
+    void report_stall(std::int64_t now_ms);
 
-    // The executor's bookkeeping.
-    struct Slot {
-        std::size_t index = 0;
-        bool ready = false;
-        bool asleep = false;
-        bool queued_for_host = false;
-        bool stirred = false;
-        bool stall_reported = false;
-        std::int64_t quiet_since_ms = 0;
-    } slot;
+    // Its place in the executor's list.
+    std::size_t index = 0;
 
 private:
-    enum class JobState : std::uint8_t { none, wanted, running };
+    bool advance(TaskId id) noexcept override;
+    bool conclude() noexcept override;
+    HandlerPointer open(const TaskContext& context);
+    MatchResult deliver_to_task(Endpoint& endpoint, const Message& message);
+    MatchResult deliver_to_wait(TaskId id, const Message& message);
+    void note_abort(const Endpoint& endpoint, const Message& message);
+    void notify_peers();
+    void fail_to_pack() noexcept;
+    std::string describe_stall() const;
 
-    // How much a task does before the next gets its turn.
-    static constexpr std::uint64_t slice_bytes = 32 * KiB;
-    static constexpr std::uint64_t writes_in_flight = 4;
-
-    const Task& task_of(TaskId id) const { return plan_->chain.tasks[id]; }
-    Endpoint& endpoint_of(const Task& task) const { return *plan_->lane_of(task).endpoint; }
-
-    // run.cpp
-    void resume(Position position);
-    MatchResult deliver_to_task(Endpoint& endpoint, const Envelope& envelope, Bytes payload,
-                                bool must_take);
-    Activity advance_task(TaskId id);
-    Activity advance_local(TaskId id);
-    void release(TaskId id, Edge edge);
-    void set_done(TaskId id, std::uint64_t done);
-    void finish(TaskId id);
-    // How far the task may go, given its fragment edges and `slack` past its exchange edges.
-    std::uint64_t frontier(const Task& task, std::uint64_t slack = 0) const;
-    bool has_exchange_edge(const Task& task) const;
-    std::uint64_t host_job_bytes(std::uint64_t available) const;
-    Rendezvous& rendezvous_of(TaskId id);
-    MemoryHandle register_range(TaskId id, const Place& place, Access access);
-    std::uint64_t notify(const Task& task, MessageKind kind, Bytes body = {}, Bytes tail = {});
-
-    // run_send.cpp
-    Activity advance_signal(TaskId id);
-    Activity advance_send(TaskId id);
-    Activity open_send(TaskId id);
-    Activity post_fragments(TaskId id);
-    Activity post_writes(TaskId id);
-    Activity see_off(TaskId id, std::uint64_t amount);
-    Activity stall(TaskId id);
-    bool post(const Task& task, Channel& channel, MessageKind kind, std::uint64_t offset,
-              Bytes payload);
-    void accept_grant(TaskId id, Bytes body);
-    Activity serve_attach_grant(TaskId id);
-
-    // run_wait.cpp
-    MatchResult deliver_to_wait(TaskId id, const Envelope& envelope, Bytes payload, bool must_take);
-    MatchResult accept_fragment(TaskId id, const Envelope& envelope, Bytes payload, bool must_take);
-    Activity advance_wait(TaskId id);
-    Activity choose_delivery(TaskId id);
-    bool apply_inbox(TaskId id);
-    std::uint64_t applicable(const Task& task, const TaskState& state,
-                             std::uint64_t available) const;
-    void apply(TaskId id, Bytes incoming);
-    bool grant_stream(TaskId id);
-    bool needs_host(const Task& task) const;
-
-    // run_zero_copy.cpp
-    bool lands_in_target(const Task& task, const Channel& bulk) const;
-    bool try_writes(TaskId id);
-    bool grant_writes(TaskId id);
-    bool apply_flights(TaskId id);
-    bool try_attach(TaskId id);
-    Activity advance_attached(TaskId id);
-
-    // run_tagged.cpp
-    bool try_tagged(TaskId id, Offer& offer);
-    Activity send_chunks(TaskId id);
-    bool receive_chunks(TaskId id);
-    bool apply_chunk(TaskId id);
-    bool settle_chunks(TaskId id);
-
-    // run_failure.cpp
-    bool agrees(const Endpoint& endpoint, const Envelope& envelope);
-    void fail_mismatch(const Endpoint& endpoint, std::string_view ours, std::string_view theirs);
-    void hear_abort(const Endpoint& endpoint, std::uint32_t writes, Bytes cause);
-    Activity wind_up();
-    bool still_exposed(TaskId id) const;
-    void end();
-
-    Workspace& workspace_;
-    std::shared_ptr<Plan> plan_;
-    Addresses addresses_;
-    HostReducer* reducer_ = nullptr;
-    Completion* completion_ = nullptr;
-    FloatModes float_modes_;
-    std::uint32_t sequence_ = 0;
-    std::uint64_t serial_ = 0;
-    std::vector<TaskState> states_;
-    std::vector<TaskId> active_;
-    std::size_t unfinished_ = 0;
+    CallState call_;
+    // By task. Null until the task has something to do, and once it is finished.
+    std::vector<HandlerPointer> handlers_;
     Pages scratch_;
+    Completion* completion_ = nullptr;
 
-    HostJob job_;
-    JobState job_state_ = JobState::none;
-    Pages job_input_;
-
+    struct Status {
+        bool has_ended = false;
+        bool has_notified = false;
+        bool found_mismatch = false;
+        bool has_moved = true;
+        bool has_reported_stall = false;
+        std::int64_t quiet_since_ms = 0;
+    } status_;
     Outcome outcome_ = Outcome::success;
-    bool ended_ = false;
-    bool peers_told_ = false;
-    bool found_here_ = false;
     std::string cause_;
-    struct Writes {
-        std::uint32_t posted = 0;
-        std::uint32_t landed = 0;
-        // Once the peer has given up: how many it had posted.
-        std::optional<std::uint32_t> promised;
-    };
-    // By peer of the chain.
-    std::vector<Writes> writes_;
 };
 
 }  // namespace qpchain

@@ -1,70 +1,83 @@
-// A stream is a sequence of calls that all ranks of a communicator start in the same order.
+// Streams, and what a process keeps for each of its peers in each of them.
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <map>
-#include <memory>
-#include <memory_resource>
+#include <optional>
 #include <unordered_map>
 
+#include "engine/executor.hpp"
 #include "engine/host/envelope.hpp"
-#include "engine/host/host.hpp"
-
+#include "engine/host/scheduler.hpp"
 #include "support/recycler.hpp"
 
 namespace qpchain {
 
 class Run;
 
-// One stream to and from one peer. The byte counts are cumulative and wrap.
-struct Lane {
-    // What an eager message takes from the run-ahead: its bytes, and the cost of holding it.
-    static constexpr std::uint32_t cost_of(std::uint64_t bytes) {
-        return static_cast<std::uint32_t>(bytes) + 128;
-    }
+// What all streams share for one peer. The byte counts, here and in Flow, are cumulative and wrap.
+struct Peer {
+    explicit Peer(Endpoint& to, std::uint32_t first_allowance)
+        : endpoint(to), send_limit(first_allowance), allowance(first_allowance) {}
 
-    bool has_room(std::uint32_t run_ahead) const { return sent - acknowledged < run_ahead; }
+    Endpoint& endpoint;
+    // Eager bytes to the peer, and how many it has room for.
+    std::uint32_t sent = 0;
+    std::uint32_t send_limit;
+    // Eager bytes from the peer that are no longer unexpected, and how many more it may send.
+    std::uint32_t released = 0;
+    std::uint32_t released_told = 0;
+    std::uint32_t allowance;
+    // By role: tasks that wait for a connection, a credit or room, and for their sends to complete.
+    std::array<WaitQueue, role_count> room_waiters;
+    std::array<WaitQueue, role_count> completion_waiters;
+};
+
+// One stream to and from one peer.
+struct Flow {
     // Ignores a count that a later one has overtaken.
     void acknowledge(std::uint32_t count) {
         if (count - acknowledged <= sent - acknowledged) acknowledged = count;
     }
-    bool can_compact(std::uint32_t sequence, std::uint32_t step) const {
-        return theirs.allows_compact(sequence, step);
-    }
 
-    // Without a current alias, the peer sends its signal in an envelope.
-    bool expects_compact(std::uint32_t sequence, std::uint32_t step) const {
-        return ours_told.allows_compact(sequence, step);
-    }
-
-    Endpoint* endpoint = nullptr;
+    Peer* peer = nullptr;
     std::uint32_t sent = 0;
     std::uint32_t acknowledged = 0;
     std::uint32_t consumed = 0;
     std::uint32_t consumed_told = 0;
-    Sync theirs;
-    Sync ours_told;
+    // Without a current alias, a signal goes in an envelope.
+    StreamAlias their_alias;
+    StreamAlias our_alias;
 };
 
 // A message for a call that has not started here.
-struct EarlyMessage {
-    Endpoint* endpoint;
+struct UnexpectedMessage {
+    Message message() const { return {envelope, {payload.get(), payload.get_deleter().bytes}}; }
+
+    Peer* peer;
     Envelope envelope;
-    std::pmr::vector<std::byte> payload;
+    Recycler::Pointer<std::byte> payload;
 };
 
 struct Stream {
     // Just below the wrap, so that every job crosses it.
     static constexpr std::uint32_t first_sequence = 0U - 64;
 
-    Stream(std::uint64_t name, std::pmr::memory_resource* memory) : key(name), early(memory) {}
+    Stream(std::uint64_t name, Recycler& memory) : key(name), unexpected(&memory) {}
 
-    std::uint32_t oldest() const { return next_sequence - static_cast<std::uint32_t>(runs.size()); }
     // Calls are counted from 1 in messages to the user.
     static std::uint32_t call_number(std::uint32_t sequence) {
         return sequence - first_sequence + 1;
     }
-
+    std::uint32_t oldest() const { return next_sequence - static_cast<std::uint32_t>(runs.size()); }
+    bool has_started(std::uint32_t sequence) const {
+        return static_cast<std::int32_t>(sequence - next_sequence) < 0;
+    }
+    // Null unless that call is running.
+    Run* run_of(std::uint32_t sequence) const {
+        return sequence - oldest() < runs.size() ? runs[sequence - oldest()] : nullptr;
+    }
     bool has_failed_since(std::uint32_t sequence) const {
         return last_failed && static_cast<std::int32_t>(*last_failed - sequence) >= 0;
     }
@@ -74,65 +87,51 @@ struct Stream {
 
     std::uint64_t key;
     std::uint32_t next_sequence = first_sequence;
-    std::uint32_t alias = Sync::no_alias;
+    std::uint32_t alias = StreamAlias::none;
     // From the oldest unfinished call on; null where one has finished out of turn.
     Fifo<Run*> runs;
-    std::pmr::map<std::uint32_t, std::pmr::vector<EarlyMessage>> early;
-    std::map<PeerId, Lane> lanes;
-    // Null while the stream is known only from a peer's messages.
-    const Members* members = nullptr;
-    Form form = Form::blocking;
-    // Messages for calls up to the last that failed are leftovers, and are dropped in silence.
-    std::optional<std::uint32_t> last_failed;
+    // By sequence.
+    std::pmr::map<std::uint32_t, std::pmr::vector<UnexpectedMessage>> unexpected;
     // A disagreement showed only after its call had ended here, and must end the job.
     bool fails_next_call = false;
+    Form form = Form::blocking;
+    // Null while the stream is known only from a peer's messages.
+    const Members* members = nullptr;
+    std::map<PeerId, Flow> flows;
+    // Messages for calls up to this one are leftovers, and are dropped in silence.
+    std::optional<std::uint32_t> last_failed;
 };
 
 class StreamTable {
 public:
+    explicit StreamTable(Recycler& memory) : memory_(memory) {}
+
     std::shared_ptr<Stream> open(std::uint64_t key, const Members& members, Form form);
+    // Allocates nothing.
     void close(Stream& stream);
 
     Stream* find(std::uint64_t key) const;
-    Stream* find_by_alias(std::uint32_t alias) const {
-        return alias < by_alias_.size() ? by_alias_[alias] : nullptr;
-    }
+    // A peer may use a communicator before this process has finished making it.
+    Stream& find_or_add(std::uint64_t key);
     // Only a call on which ranks disagree can leave messages for a closed stream. They come soon,
     // so it is enough to remember the latest.
     bool was_closed(std::uint64_t key) const {
         return std::find(closed_.begin(), closed_.end(), key) != closed_.end();
     }
-    // A peer may use a communicator before this process has finished making it.
-    Stream& find_or_add(std::uint64_t key);
-    void set_aside(Stream& stream, Endpoint& endpoint, const Envelope& envelope, Bytes payload);
 
-    // Called when an eager message has been consumed or a signal heard. They send a sync notice
-    // if the peer would otherwise run out of run-ahead or of compact signals.
-    void note_consumed(Stream& stream, Lane& lane, std::uint64_t bytes, std::uint32_t run_ahead) {
-        lane.consumed += Lane::cost_of(bytes);
-        if (lane.consumed - lane.consumed_told >= run_ahead / 2) send_sync(stream, lane);
-    }
-    void note_signal(Stream& stream, Lane& lane) {
-        if (lane.ours_told.alias == Sync::no_alias ||
-            stream.oldest() - lane.ours_told.oldest >= CompactSignal::reach / 2) {
-            offer_alias(stream, lane);
-        }
+    // False if there are none left.
+    bool give_alias(Stream& stream);
+    Stream* find_by_alias(std::uint32_t alias) const {
+        return alias < by_alias_.size() ? by_alias_[alias] : nullptr;
     }
 
 private:
-    void offer_alias(Stream& stream, Lane& lane);
-    static void send_sync(const Stream& stream, Lane& lane);
-
-    Recycler early_memory_;
+    Recycler& memory_;
     std::unordered_map<std::uint64_t, std::shared_ptr<Stream>> by_key_;
     std::vector<Stream*> by_alias_;
     std::vector<std::uint32_t> free_aliases_;
     std::array<std::uint64_t, 1024> closed_{};
     std::size_t closings_ = 0;
 };
-
-// Queues an envelope and its body on a control role. Returns the number for Endpoint::is_sent.
-std::uint64_t queue_notice(Endpoint& endpoint, Role role, Envelope envelope, MessageKind kind,
-                           Bytes body = {}, Bytes tail = {});
 
 }  // namespace qpchain

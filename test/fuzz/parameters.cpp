@@ -2,7 +2,7 @@
 // that reads back as itself.
 #include <cstdlib>
 
-#include "component/settings.hpp"
+#include "core/settings.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
     if (size == 0) return 0;

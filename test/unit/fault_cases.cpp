@@ -3,6 +3,7 @@
 #include <chrono>
 #include <thread>
 
+#include "engine/host/protocols/rendezvous.hpp"
 #include "qp-setup/wire.hpp"
 #include "test/unit/harness/cases.hpp"
 #include "test/unit/harness/schedule.hpp"
@@ -180,17 +181,17 @@ void expect_damage_refused(std::string_view role, std::size_t byte, std::string_
 
 TEST_CASE(damaged_lengths_and_offsets_are_refused_before_use) {
     constexpr std::size_t kind = offsetof(Envelope, root) - 1;
-    constexpr std::size_t grant = sizeof(ControlKind) + sizeof(Envelope);
+    constexpr std::size_t cts = sizeof(ControlKind) + sizeof(Envelope);
     expect_damage_refused("regular", kind, "malformed message");
     expect_damage_refused("regular", kind - 1, "expects nothing");
-    expect_damage_refused("regular", sizeof(Envelope) + offsetof(Offer, bytes) + 5, "mismatch");
+    expect_damage_refused("regular", sizeof(Envelope) + offsetof(Rts, bytes) + 5, "mismatch");
+    expect_damage_refused("regular", sizeof(Envelope) + offsetof(Rts, count), "malformed RTS");
+    expect_damage_refused("regular", sizeof(Envelope) + offsetof(Rts, proposals), "malformed RTS");
     expect_damage_refused("credit", 0, "malformed control message");
     expect_damage_refused("credit", sizeof(ControlKind) + kind, "malformed notice");
-    expect_damage_refused("credit", grant + offsetof(Grant, offset) + 7,
-                          "malformed ready-to-receive");
-    expect_damage_refused("credit", grant + offsetof(Grant, bytes) + 7,
-                          "malformed ready-to-receive");
-    expect_damage_refused("credit", grant + offsetof(Grant, delivery), "was not offered");
+    // The top bytes of the range's two ends.
+    expect_damage_refused("credit", cts + 7, "malformed CTS");
+    expect_damage_refused("credit", cts + 15, "malformed CTS");
 }
 
 TEST_CASE(a_damaged_handshake_is_refused) {

@@ -6,7 +6,7 @@
 namespace qpchain::unit {
 namespace {
 
-// Uses all five roles, the eager and the offered way, and the host's reduction.
+// Uses all five roles, the eager and rendezvous, and a user operation.
 void add_tour(Schedule& schedule, Rank size) {
     Series& series = schedule.add_series(Form::nonblocking);
     schedule.add(series, same_calls({}, size), nullptr, 2);
@@ -115,7 +115,7 @@ TEST_CASE(a_sender_runs_ahead_only_so_far) {
         schedule.turns(1);
         cluster[1].take_turn();
     }
-    EXPECT_EQUAL(exercise[0].rounds_ended(), run_ahead / Lane::cost_of(bytes));
+    EXPECT_EQUAL(exercise[0].rounds_ended(), run_ahead / (bytes + FlowControl::overhead));
     schedule.pause(1, false);
     schedule.run();
     EXPECT(cluster[0].counters().credit_stalls > 0);

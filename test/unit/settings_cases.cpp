@@ -1,8 +1,8 @@
 // Parameters, the setup table and the progress thread's place.
 #include <hwloc.h>
 
-#include "component/settings.hpp"
-#include "component/thread_placement.hpp"
+#include "core/settings.hpp"
+#include "core/thread_placement.hpp"
 #include "test/unit/harness/cases.hpp"
 
 namespace qpchain::unit {

@@ -42,13 +42,13 @@ ClusterOptions threaded_cluster(PeerId size, Medium medium, std::uint64_t seed) 
     return options;
 }
 
-Exercise& allreduce_on(Cluster& cluster, Form form, std::uint64_t bytes, bool by_host = false) {
+Exercise& allreduce_on(Cluster& cluster, Form form, std::uint64_t bytes, bool by_callback = false) {
     auto& series =
         cluster.make<Series>(cluster, std::vector<PeerId>{}, form, cluster.next_number());
     const Call call{.collective = bytes == 0 ? Collective::barrier : Collective::allreduce,
                     .bytes = bytes};
     return cluster.make<Exercise>(cluster, series, same_calls(call, series.size()), nullptr,
-                                  by_host);
+                                  by_callback);
 }
 
 void expect_success(const Cluster& cluster, Exercise& exercise) {

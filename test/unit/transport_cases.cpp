@@ -44,15 +44,14 @@ TEST_CASE(pml_keeps_the_contract) {
     };
     const auto carry = [&] {
         for (PeerId self = 0; self < queues.size(); ++self) {
-            std::vector<OobMessage> outgoing;
-            std::vector<OobMessage> arrived;
-            std::vector<OobMessage> completed;
-            std::vector<std::shared_ptr<TaggedTransfer>> transfers;
-            queues[self].take_outgoing(outgoing, transfers);
-            for (OobMessage& message : outgoing) network->send(self, std::move(message));
-            network->collect(self, arrived, completed);
-            for (OobMessage& message : completed) queues[self].note_sent(std::move(message));
-            for (OobMessage& message : arrived) queues[self].deliver(std::move(message));
+            OobNetwork::Port port(*network, self);
+            OobBatch outgoing;
+            OobBatch events;
+            queues[self].take_outgoing(outgoing);
+            for (OobMessage& message : outgoing.messages) port.send(std::move(message));
+            port.poll(events);
+            for (OobMessage& message : events.sent) queues[self].note_sent(std::move(message));
+            for (OobMessage& message : events.messages) queues[self].deliver(std::move(message));
         }
     };
     expect_contract_kept({.open = open, .progress = carry}, "long_messages");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,40 +23,57 @@ inline constexpr std::size_t max_oob_bytes = 63 * KiB;
 struct TaggedTransfer {
     static constexpr std::uint32_t tags = 30000;
 
-    // Release and acquire: the data, and `moved`, come before the flag.
-    void finish(std::size_t bytes_moved) {
-        moved = bytes_moved;
-        done.store(true, std::memory_order_release);
-    }
-    bool is_done() const { return done.load(std::memory_order_acquire); }
     // Relaxed: it only asks the MPI library to end a receive sooner.
     void cancel() { cancelled.store(true, std::memory_order_relaxed); }
     bool is_cancelled() const { return cancelled.load(std::memory_order_relaxed); }
+
+    void finish() {
+        done = true;
+        if (on_done) on_done();
+    }
 
     bool sends = false;
     PeerId peer = 0;
     std::uint32_t tag = 0;
     std::byte* address = nullptr;
     std::size_t bytes = 0;
-    // What must live as long as the MPI library has the transfer: a bounce buffer, or the tag's
-    // lease.
+    // What must live as long as the library has the transfer: a bounce buffer, and the tag.
     std::shared_ptr<const void> memory;
+    std::shared_ptr<const void> lease;
+    // The MPI library sets this, and then hands the transfer back.
     std::size_t moved = 0;
-    std::atomic<bool> done = false;
+    // Only the core uses these two, under its lock.
+    bool done = false;
+    std::function<void()> on_done;
     std::atomic<bool> cancelled = false;
 };
 
+// Messages and transfers on their way to the MPI library, or from it.
+struct OobBatch {
+    bool empty() const { return messages.empty() && sent.empty() && transfers.empty(); }
+    void clear() {
+        messages.clear();
+        sent.clear();
+        transfers.clear();
+    }
+
+    std::vector<OobMessage> messages;
+    // From the library only: our own messages, once their sends are complete.
+    std::vector<OobMessage> sent;
+    std::vector<std::shared_ptr<TaggedTransfer>> transfers;
+};
+
 // The MPI library's point-to-point layer. It may call back into progress, so it is used with no
-// lock held, by one application thread at a time. It need not keep OOB messages in order.
+// lock held, by one application thread at a time. It need not keep OOB messages in order. Each
+// function throws an Error if the library fails.
 class OobChannel {
 public:
     virtual ~OobChannel() = default;
 
     virtual void send(OobMessage message) = 0;
     virtual void post(const std::shared_ptr<TaggedTransfer>& transfer) = 0;
-    // Adds the OOB messages that have arrived, hands back those that have left for good, and
-    // finishes the transfers that are complete.
-    virtual void collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) = 0;
+    // Adds what has arrived or completed since the last call.
+    virtual void poll(OobBatch& events) = 0;
 };
 
 }  // namespace qpchain

@@ -36,7 +36,7 @@ Ticket OobQueue::post(PeerId peer, Topic topic, std::initializer_list<Bytes> par
     append(bytes, bytes_of(OobPrefix{to.posted + 1, topic, oob_magic}));
     for (const Bytes part : parts) bytes.insert(bytes.end(), part.begin(), part.end());
     to.gone.push(0);
-    outgoing_.push_back({peer, std::move(bytes)});
+    outgoing_.messages.push_back({peer, std::move(bytes)});
     return ++to.posted;
 }
 
@@ -70,9 +70,11 @@ std::shared_ptr<Pages> OobQueue::bounce_buffer(std::size_t bytes) {
     return std::make_shared<Pages>(bytes);
 }
 
-std::shared_ptr<TaggedTransfer> OobQueue::send_tagged(PeerId peer, const Tag& tag, Bytes source) {
-    auto transfer =
-        receive_tagged(peer, *tag, const_cast<std::byte*>(source.data()), source.size(), tag);
+std::shared_ptr<TaggedTransfer> OobQueue::send_tagged(PeerId peer, const Tag& tag, Bytes source,
+                                                      std::shared_ptr<const void> memory) {
+    auto transfer = receive_tagged(peer, *tag, const_cast<std::byte*>(source.data()), source.size(),
+                                   std::move(memory));
+    transfer->lease = tag;
     transfer->sends = true;
     return transfer;
 }
@@ -80,14 +82,13 @@ std::shared_ptr<TaggedTransfer> OobQueue::send_tagged(PeerId peer, const Tag& ta
 std::shared_ptr<TaggedTransfer> OobQueue::receive_tagged(PeerId peer, std::uint32_t tag,
                                                          std::byte* target, std::size_t bytes,
                                                          std::shared_ptr<const void> memory) {
-    if (tag >= TaggedTransfer::tags) throw Error("malformed offer");
     auto transfer = std::make_shared<TaggedTransfer>();
     transfer->peer = peer;
     transfer->tag = tag;
     transfer->address = target;
     transfer->bytes = bytes;
     transfer->memory = std::move(memory);
-    return transfers_.emplace_back(std::move(transfer));
+    return outgoing_.transfers.emplace_back(std::move(transfer));
 }
 
 bool OobQueue::connects_peers(const OobMessage& message) {

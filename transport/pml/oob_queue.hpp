@@ -47,8 +47,9 @@ public:
     using Tag = std::shared_ptr<const std::uint32_t>;
     Tag take_tag();
     std::shared_ptr<Pages> bounce_buffer(std::size_t bytes);
-    std::shared_ptr<TaggedTransfer> send_tagged(PeerId peer, const Tag& tag, Bytes source);
-    // `memory` holds `target`, if that is not the caller's.
+    // In both, `memory` holds the bytes if they are not the caller's.
+    std::shared_ptr<TaggedTransfer> send_tagged(PeerId peer, const Tag& tag, Bytes source,
+                                                std::shared_ptr<const void> memory);
     std::shared_ptr<TaggedTransfer> receive_tagged(PeerId peer, std::uint32_t tag,
                                                    std::byte* target, std::size_t bytes,
                                                    std::shared_ptr<const void> memory);
@@ -56,13 +57,9 @@ public:
     // False for an OOB message that its receiver may never read, and need not answer.
     static bool connects_peers(const OobMessage& message);
 
-    bool has_outgoing() const { return !outgoing_.empty() || !transfers_.empty(); }
-    // Both lists must be empty.
-    void take_outgoing(std::vector<OobMessage>& messages,
-                       std::vector<std::shared_ptr<TaggedTransfer>>& transfers) {
-        messages.swap(outgoing_);
-        transfers.swap(transfers_);
-    }
+    bool has_outgoing() const { return !outgoing_.empty(); }
+    // `batch` must be empty.
+    void take_outgoing(OobBatch& batch) { std::swap(batch, outgoing_); }
     void note_sent(OobMessage message);
     // Throws Error if the OOB message is malformed.
     void deliver(OobMessage message);
@@ -80,9 +77,8 @@ private:
 
     std::array<OobReader*, 3> readers_{};
     std::unordered_map<PeerId, PeerState> peers_;
-    std::vector<OobMessage> outgoing_;
+    OobBatch outgoing_;
     std::vector<Blob> spare_;
-    std::vector<std::shared_ptr<TaggedTransfer>> transfers_;
     // In both lists, an entry is free while this is its only reference.
     std::vector<Tag> tags_;
     std::size_t next_tag_ = 0;

@@ -6,4 +6,5 @@ libshm_transport_la_SOURCES = \
     transport/shm/ring_pair.cpp transport/shm/ring_pair.hpp \
     transport/shm/segment.cpp transport/shm/segment.hpp \
     transport/shm/shm_transport.cpp transport/shm/shm_transport.hpp \
-    transport/shm/ping_pong.hpp
+    transport/shm/ping_pong.hpp \
+    transport/shm/slot_cursor.hpp

@@ -11,7 +11,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "transport/slot_rings.hpp"
+#include "transport/shm/slot_cursor.hpp"
 #include "transport/transport.hpp"
 
 namespace qpchain::shm {

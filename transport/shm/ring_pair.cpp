@@ -52,8 +52,10 @@ Ring::~Ring() {
 RingPair::RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
                    BufferPool& pool)
     : shape_(incoming.shape()), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
-    rings_.in.start(incoming.memory().data() + line_pair, shape_.slots, shape_.slot_bytes);
-    max_send_bytes_ = shape_.message_bytes;
+    in_.start(incoming.memory().data() + line_pair, shape_.slots, shape_.slot_bytes);
+    // Even an empty receive is a slot.
+    max_send_bytes_ = shape_.message_bytes > 0 ? shape_.message_bytes
+                                               : static_cast<std::uint32_t>(shape_.slot_capacity());
     can_attach_ = attributes.bulk && neighbour.attachable;
 }
 
@@ -78,105 +80,61 @@ void RingPair::connect(Bytes peer_address) {
     // Opened anew each time: a descriptor held for every neighbour would eat the process's limit.
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
                         theirs.bytes(), true);
-    rings_.out.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
+    out_.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
     if (!neighbour_.memcheck)
         ping_pongs_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());
 }
 
-inline void RingPair::publish(const Send& send, std::uint32_t buffer) {
-    rings_.out.publish(send.header.size() + send.payload.size(), send.immediate, buffer);
-}
-
 bool RingPair::post_send(const Send& send) {
-    if (send.header.size() + send.payload.size() > shape_.slot_capacity()) return post_staged(send);
-    // The receiver polls the first line, so it is written last and in one burst.
-    copy_short(rings_.out.contents() + send.header.size(), send.payload);
-    copy_short(rings_.out.contents(), send.header);
-    publish(send, no_buffer);
-    return true;
-}
-
-bool RingPair::stage(Bytes payload, std::uint32_t& buffer) {
-    if (!ping_pongs_.any_here()) {
-        buffer = pool_.stage(loans_, {}, payload, 0);
-        return buffer != no_buffer;
-    }
-    const std::uint32_t ping_pong = ping_pongs_.take();
-    buffer = first_ping_pong + ping_pong;
-    std::memcpy(ping_pongs_.memory_of(ping_pong), payload.data(), payload.size());
-    return true;
-}
-
-[[gnu::noinline]] bool RingPair::post_staged(const Send& send) {
-    const bool header_in_slot = send.header.size() <= shape_.slot_capacity();
+    const std::size_t bytes = send.header.size() + send.payload.size();
+    const bool header_in_slot = send.header.size() <= out_.capacity();
     std::uint32_t buffer = no_buffer;
-    if (header_in_slot && send.share_token == 0) {
-        if (!stage(send.payload, buffer)) return false;
+    if (bytes <= out_.capacity()) {
+        copy_short(out_.contents() + send.header.size(), send.payload);
     } else {
-        buffer = pool_.stage(loans_, header_in_slot ? Bytes{} : send.header, send.payload,
-                             send.share_token);
+        buffer = stage(header_in_slot ? Bytes{} : send.header, send.payload, send.share_token);
         if (buffer == no_buffer) return false;
     }
-    if (header_in_slot) copy_short(rings_.out.contents(), send.header);
-    publish(send, buffer);
-    if (buffer < pool_buffers) pool_.prepare_next(send.payload.size());
+    if (header_in_slot) copy_short(out_.contents(), send.header);
+    publish(send.header.size(), send.payload.size(), send.immediate, buffer);
     return true;
 }
 
-bool RingPair::peek(Arrival& arrival, std::size_t header_bytes) {
-    Stamp stamp;
-    if (std::uint32_t spins = 0; !rings_.in.await(stamp, spins)) return false;
-    if (stamp.buffer != no_buffer || stamp.bytes > shape_.slot_capacity()) {
-        return peek_staged(stamp, arrival, header_bytes);
-    }
-    arrival = split_arrival({rings_.in.contents(), stamp.bytes}, header_bytes, stamp.immediate);
-    return true;
+std::uint32_t RingPair::stage(Bytes header, Bytes payload, std::uint64_t share_token) {
+    if (!ping_pongs_.any_here() || !header.empty() || share_token != 0)
+        return pool_.stage(loans_, header, payload, share_token);
+    const std::uint32_t buffer = ping_pongs_.take();
+    std::memcpy(ping_pongs_.memory_of(buffer), payload.data(), payload.size());
+    return first_ping_pong + buffer;
 }
 
 const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) {
-    if (buffer < pool_buffers) {
-        if (bytes > size_classes[class_of_buffer(buffer)].bytes) return nullptr;
+    if (buffer < pool_buffers && bytes <= size_classes[class_of_buffer(buffer)].bytes) {
         peeked_buffer_ = buffer;
         return neighbour_.pool.data() + buffer_offset(buffer);
     }
     const auto ping_pong = ping_pongs_.from_peer(buffer - first_ping_pong);
-    if (!ping_pong || bytes > shape_.message_bytes) return nullptr;
+    if (!ping_pong || bytes > shape_.message_bytes) {
+        failure_ = "malformed slot in a shared-memory ring";
+        return nullptr;
+    }
     peeked_buffer_ = first_ping_pong + *ping_pong;
     const std::byte* const payload = ping_pongs_.memory_of(*ping_pong);
-    // This end writes the ping-pong buffer next. Past the first lines, the processor's prefetcher
-    // does better.
+    // This end writes the buffer next. Past the first lines, the processor's prefetcher does
+    // better.
     for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 2 * KiB); at += cache_line)
         prefetch_to_write(payload + at);
     return payload;
 }
 
-[[gnu::noinline]] bool RingPair::peek_staged(Stamp stamp, Arrival& arrival,
-                                             std::size_t header_bytes) {
-    const std::size_t in_slot = header_bytes <= shape_.slot_capacity() ? header_bytes : 0;
-    const std::size_t bytes = stamp.bytes;
-    const std::byte* staged =
-        bytes < in_slot ? nullptr : find_staged(stamp.buffer, bytes - in_slot);
-    if (staged == nullptr) {
-        failure_ = "malformed slot in a shared-memory ring";
-        return false;
-    }
-    arrival = split_arrival({staged, bytes - in_slot}, header_bytes - in_slot, stamp.immediate);
-    if (in_slot > 0) arrival.header = {rings_.in.contents(), in_slot};
-    return true;
-}
-
-void RingPair::pop() {
+void RingPair::release_staged() {
     const std::uint32_t buffer = std::exchange(peeked_buffer_, no_buffer);
-    if (buffer < pool_buffers) {
-        // Release: pairs with the acquire in BufferPool::reclaim. The slot itself needs no such
-        // store, because the credit that frees it travels in a later message.
-        reinterpret_cast<SharedWord*>(incoming_.memory().data())
-            ->store(++finished_buffers_, std::memory_order_release);
-    } else if (buffer != no_buffer) {
-        ping_pongs_.keep(buffer - first_ping_pong);
-    }
-    rings_.in.advance();
+    if (buffer >= pool_buffers) return ping_pongs_.keep(buffer - first_ping_pong);
+    // Release: pairs with the acquire in BufferPool::reclaim. The slot itself needs no such store,
+    // because the credit that frees it travels in a later message.
+    reinterpret_cast<SharedWord*>(incoming_.memory().data())
+        ->store(++finished_buffers_, std::memory_order_release);
 }
 
 bool RingPair::read_peer(std::span<std::byte> target, std::uint64_t address) {

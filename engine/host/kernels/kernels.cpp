@@ -224,16 +224,6 @@ InstructionSet detect_instruction_set() {
 }  // namespace
 }  // namespace kernels
 
-std::string_view name_of(Operation operation) {
-    static constexpr std::string_view names[] = {
-        "MPI_OP_NULL", "MPI_MAX",    "MPI_MIN",    "MPI_SUM",         "MPI_PROD",
-        "MPI_LAND",    "MPI_BAND",   "MPI_LOR",    "MPI_BOR",         "MPI_LXOR",
-        "MPI_BXOR",    "MPI_MAXLOC", "MPI_MINLOC", "a user operation"};
-    // A mismatch report names an operation that came off the wire.
-    const auto index = static_cast<std::size_t>(operation);
-    return index < std::size(names) ? names[index] : "an unknown operation";
-}
-
 std::string_view name_of(InstructionSet instructions) {
     static constexpr std::string_view names[] = {"baseline", "avx2", "avx512"};
     return names[static_cast<std::size_t>(instructions)];

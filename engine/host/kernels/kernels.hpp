@@ -5,27 +5,9 @@
 #include <cstdint>
 #include <string_view>
 
+#include "chain/operation.hpp"
+
 namespace qpchain {
-
-enum class Operation : std::uint8_t {
-    none,
-    max,
-    min,
-    sum,
-    prod,
-    land,
-    band,
-    lor,
-    bor,
-    lxor,
-    bxor,
-    maxloc,
-    minloc,
-    user,
-};
-
-// MPI's name: "MPI_SUM".
-std::string_view name_of(Operation operation);
 
 // Booleans and Fortran logicals are unsigned integers of their size. A pair is a value and then
 // an index with no padding between or after them, as MPI packs it.
@@ -58,16 +40,6 @@ enum class Element : std::uint8_t {
 
 std::size_t size_of(Element element);
 
-// out[i] = left[i] op right[i]. `out` is exactly one of the inputs or overlaps neither. Any
-// alignment will do. Integers wrap, and the bits do not depend on the instruction set, on
-// how a vector is split into calls, or on which operand is the left one. To that end:
-// - a result that is NaN is the standard quiet NaN, and the padding of a long double is zero;
-// - max and min give NaN if either operand is one, and put -0 below +0;
-// - maxloc and minloc prefer a NaN to any number, and among equal values the lower index;
-// - a complex product is (ac - bd, ad + bc), each step rounded; as in C (Annex G), where both
-//   parts come out NaN, an infinite operand or an overflow still gives an infinity.
-using Kernel = void (*)(void* out, const void* left, const void* right, std::size_t count);
-
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 
 std::string_view name_of(InstructionSet instructions);
@@ -76,6 +48,15 @@ InstructionSet best_instruction_set();
 
 // Null if the operation is not defined on the element, or the compiler lacks the element's type.
 // `instructions` must be no wider than best_instruction_set().
+//
+// out[i] = left[i] op right[i]. `out` is exactly one of the inputs or overlaps neither. Any
+// alignment will do. Integers wrap, and the bits do not depend on the instruction set, on
+// how a vector is split into calls, or on which operand is the left one. To that end:
+// - a result that is NaN is the standard quiet NaN, and the padding of a long double is zero;
+// - max and min give NaN if either operand is one, and put -0 below +0;
+// - maxloc and minloc prefer a NaN to any number, and among equal values the lower index;
+// - a complex product is (ac - bd, ad + bc), each step rounded; as in C (Annex G), where both
+//   parts come out NaN, an infinite operand or an overflow still gives an infinity.
 Kernel find_kernel(Operation operation, Element element,
                    InstructionSet instructions = best_instruction_set());
 

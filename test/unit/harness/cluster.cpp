@@ -12,6 +12,7 @@ ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint6
     Dice dice(mix(seed, size));
     ClusterOptions options{.size = size, .seed = dice.roll(), .media = std::move(media)};
     options.engine.run_ahead = dice.one_of({1024U, 8192U, 262144U});
+    options.engine.unexpected_bytes = dice.one_of({65536U, 1U << 25});
     options.engine.oversubscribed = !dice.one_in(4);
     options.table.bulk_fragment = dice.one_of({4096U, 4099U, 20000U, 524288U});
     options.wires = random_wire_options(dice);
@@ -38,7 +39,10 @@ std::string rank_in_messages(Rank rank) {
 }
 
 Process::Process(Cluster& cluster, PeerId self)
-    : cluster_(cluster), self_(self), engine_(cluster.options().engine, network_setup(), *this) {
+    : cluster_(cluster),
+      self_(self),
+      oob_(cluster.oob_network(), self),
+      engine_(cluster.options().engine, network_setup(), *this) {
     if (cluster.options().progress_thread)
         engine_.enable_progress_thread([] { return ThreadPlacement{}; });
 }
@@ -75,7 +79,7 @@ bool Process::take_turn() {
 
 std::shared_ptr<Stream> Process::open_stream(std::uint64_t key, const Members& members, Form form) {
     const Engine::Guard guard(engine_);
-    return streams_[key].stream = guard.workspace().streams.open(key, members, form);
+    return streams_[key].stream = guard.open_stream(key, members, form);
 }
 
 Plan& Process::make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key) {
@@ -83,7 +87,7 @@ Plan& Process::make_plan(Chain chain, const CallTraits& traits, std::uint64_t st
     OpenStream& open = streams_.at(stream_key);
     std::shared_ptr<Plan>& plan = open.plans.emplace_back();
     const HeapScope watched(true);
-    plan = std::make_shared<Plan>(std::move(chain), traits, open.stream, guard.workspace().network);
+    plan = guard.bind(std::move(chain), traits, open.stream);
     return *plan;
 }
 
@@ -93,19 +97,19 @@ std::string Process::printed() const {
 }
 
 EngineCounters Process::counters() {
-    return Engine::Guard(engine_).workspace().counters;
+    return Engine::Guard(engine_).counters();
 }
 
 std::string_view Process::transport_to(PeerId peer, Role role) {
     const Engine::Guard guard(engine_);
-    const Channel& channel = guard.workspace().network.endpoint_to(peer).channel(role);
+    const Channel& channel = guard.network().endpoint_to(peer).channel(role);
     return channel.is_open() ? channel.interface().source().name : "none";
 }
 
 Traffic Process::traffic(Role role) {
     const Engine::Guard guard(engine_);
     Traffic total;
-    for (const std::unique_ptr<Endpoint>& endpoint : guard.workspace().network.endpoints()) {
+    for (const std::unique_ptr<Endpoint>& endpoint : guard.network().endpoints()) {
         total.messages += endpoint->channel(role).traffic().messages;
         total.bytes += endpoint->channel(role).traffic().bytes;
     }
@@ -122,20 +126,8 @@ TopologyDigest Process::digest_topology() {
     return topology_of ? topology_of(self_) : TopologyDigest{};
 }
 
-void Process::send(OobMessage message) {
-    cluster_.oob_network().send(self_, std::move(message));
-}
-
-void Process::post(const std::shared_ptr<TaggedTransfer>& transfer) {
-    cluster_.oob_network().post(self_, transfer);
-}
-
-void Process::collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) {
-    cluster_.oob_network().collect(self_, arrived, completed);
-}
-
 void Process::progress() {
-    engine_.on_host_progress();
+    engine_.on_runtime_progress();
     const HeapScope unwatched(false);
     if (while_waiting) while_waiting();
 }

@@ -1,9 +1,9 @@
-// Many ranks in one process: an engine each, with the host's part played by the test.
+// Many ranks in one process: an engine each, with the MPI library's part played by the test.
 #pragma once
 
 #include <deque>
 
-#include "engine/host/engine.hpp"
+#include "engine/engine.hpp"
 #include "test/unit/harness/loose_wires.hpp"
 #include "test/unit/harness/oob_network.hpp"
 #include "transport/shm/shm_transport.hpp"
@@ -39,7 +39,7 @@ std::string rank_in_messages(Rank rank);
 
 class Cluster;
 
-class Process final : public Host {
+class Process final : public Runtime {
 public:
     Process(Cluster& cluster, PeerId self);
     ~Process() override;
@@ -70,9 +70,7 @@ private:
 
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
-    void send(OobMessage message) override;
-    void post(const std::shared_ptr<TaggedTransfer>& transfer) override;
-    void collect(std::vector<OobMessage>& arrived, std::vector<OobMessage>& completed) override;
+    OobChannel& oob_channel() override { return oob_; }
     void progress() override;
     void print(std::string_view line) override;
     void stop_job(const std::string& cause) override { stop_cause_ = cause; }
@@ -83,6 +81,7 @@ private:
     mutable std::mutex printing_;
     std::string printed_;
     std::string stop_cause_;
+    OobNetwork::Port oob_;
     Engine engine_;
     std::map<std::uint64_t, OpenStream> streams_;
 };

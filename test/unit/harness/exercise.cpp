@@ -134,7 +134,11 @@ void Part::begin(bool blocking) {
     try {
         if (plan_ == nullptr)
             plan_ = &process.make_plan(build_chain(call, *algorithm), traits, series.key);
-        const Operands operands{send_.data(), receive_.data(), this};
+        const bool calls_back = packed_buffers != 0 ||
+                                (traits.operation != Operation::none && traits.kernel == nullptr);
+        const Operands operands{needs_packing(Buffer::send) ? nullptr : send_.data(),
+                                needs_packing(Buffer::receive) ? nullptr : receive_.data(),
+                                calls_back ? static_cast<DataCallbacks*>(this) : nullptr};
         const HeapScope watched(true);
         Engine::Guard guard(process.engine());
         if (blocking) return complete(process.engine().run(guard, *plan_, operands));
@@ -147,6 +151,16 @@ void Part::begin(bool blocking) {
 void Part::reduce(std::byte* out, const std::byte* left, const std::byte* right,
                   std::size_t count) {
     combine_bytes(call.commutative, out, left, right, count * call.element_bytes);
+}
+
+bool Part::pack(Buffer buffer, std::uint64_t offset, std::span<std::byte> out) {
+    std::memcpy(out.data(), &(buffer == Buffer::send ? send_ : receive_)[offset], out.size());
+    return true;
+}
+
+bool Part::unpack(std::uint64_t offset, Bytes packed) {
+    std::memcpy(&receive_[offset], packed.data(), packed.size());
+    return true;
 }
 
 std::string Part::fault_in_buffers(bool has_succeeded) const {
@@ -205,12 +219,12 @@ void Part::verify() const {
 }
 
 Exercise::Exercise(Cluster& cluster, Series& series, const std::vector<Call>& calls,
-                   const Algorithm* algorithm, bool by_host)
+                   const Algorithm* algorithm, bool by_callback)
     : cluster_(cluster),
       series_(series),
       algorithm_(algorithm != nullptr ? *algorithm : *choose(calls.front(), {}).algorithm),
       terms_(testing::terms_of(calls)),
-      by_host_(by_host),
+      by_callback_(by_callback),
       seed_(mix(series.key, cluster.next_number())) {
     for (const Call& call : calls) {
         Part& part = parts_.emplace_back(*this, call.rank);
@@ -225,7 +239,7 @@ Exercise::Exercise(Cluster& cluster, Series& series, const std::vector<Call>& ca
                        .root = call.root,
                        .agreed_bytes = ranks_agree_on_bytes(call.collective) ? call.bytes : 0,
                        .element_bytes = call.element_bytes};
-        if (!reduces || by_host) continue;
+        if (!reduces || by_callback) continue;
         part.traits.kernel = call.commutative ? formula_kernel_for<true>(call.element_bytes)
                                               : formula_kernel_for<false>(call.element_bytes);
     }
@@ -240,7 +254,7 @@ std::string Exercise::describe() const {
     return cat(name_of(call.collective, series_.form), " by ", algorithm_.name, " on team ",
                series_.key, " of ", call.size, " ranks, ", call.bytes, " bytes in elements of ",
                call.element_bytes, call.in_place ? ", in place" : "",
-               by_host_ ? ", reduced by the host" : "");
+               by_callback_ ? ", reduced by a callback" : "");
 }
 
 }  // namespace qpchain::unit

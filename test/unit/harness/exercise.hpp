@@ -50,7 +50,7 @@ class Exercise;
 
 // One rank's share. When a round ends it checks the buffers and then overwrites them, as an
 // application may.
-class Part final : private Completion, private HostReducer {
+class Part final : private Completion, private DataCallbacks {
 public:
     Part(Exercise& exercise, Rank rank);
 
@@ -71,12 +71,21 @@ public:
     Call call;
     CallTraits traits;
     const Algorithm* algorithm = nullptr;
+    // A bit for each buffer that the engine must pack and unpack, and the length that it prefers.
+    std::uint32_t packed_buffers = 0;
+    std::size_t packing_batch = 0;
 
 private:
     void begin(bool blocking);
     void complete(Outcome outcome) noexcept override;
     void reduce(std::byte* out, const std::byte* left, const std::byte* right,
                 std::size_t count) override;
+    bool needs_packing(Buffer buffer) const override {
+        return (packed_buffers >> static_cast<int>(buffer) & 1) != 0;
+    }
+    bool pack(Buffer buffer, std::uint64_t offset, std::span<std::byte> out) override;
+    bool unpack(std::uint64_t offset, Bytes packed) override;
+    std::size_t batch_bytes() const override { return packing_batch; }
     Blob initial(Buffer buffer) const;
     std::string fault_in_buffers(bool has_succeeded) const;
     bool is_untouched() const;
@@ -94,9 +103,9 @@ private:
 class Exercise {
 public:
     // Without an algorithm, the default rules choose. Only elements of 1, 4 and 12 bytes have a
-    // kernel; the host reduces the others, and with `by_host` those too.
+    // kernel; a callback reduces the others, and with `by_callback` those too.
     Exercise(Cluster& cluster, Series& series, const std::vector<Call>& calls,
-             const Algorithm* algorithm = nullptr, bool by_host = false);
+             const Algorithm* algorithm = nullptr, bool by_callback = false);
 
     Part& operator[](Rank rank) { return parts_[static_cast<std::size_t>(rank)]; }
     Series& series() const { return series_; }
@@ -114,7 +123,7 @@ private:
     Series& series_;
     const Algorithm& algorithm_;
     std::vector<testing::RankTerms> terms_;
-    bool by_host_;
+    bool by_callback_;
     std::uint64_t seed_;
     std::atomic<std::uint64_t> starts_ = 0;
     std::deque<Part> parts_;

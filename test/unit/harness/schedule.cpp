@@ -34,8 +34,8 @@ Series& Schedule::add_series(Form form, std::vector<PeerId> members) {
 }
 
 Exercise& Schedule::add(Series& series, const std::vector<Call>& calls, const Algorithm* algorithm,
-                        std::uint32_t rounds, bool by_host) {
-    auto& exercise = cluster_.make<Exercise>(cluster_, series, calls, algorithm, by_host);
+                        std::uint32_t rounds, bool by_callback) {
+    auto& exercise = cluster_.make<Exercise>(cluster_, series, calls, algorithm, by_callback);
     exercises_.push_back(&exercise);
     for (Rank rank = 0; rank < series.size(); ++rank) {
         Agenda& agenda = agendas_[series.peers[static_cast<std::size_t>(rank)]];
@@ -55,8 +55,13 @@ Exercise& Schedule::add_random(Series& series, const Algorithm& algorithm, std::
     const testing::CallSizes sizes{{element}, most_bytes / element, true};
     while (true) {
         const auto calls = random_calls(algorithm.collective, series.size(), dice_.roll(), sizes);
-        if (can_serve(algorithm, calls.front()))
-            return add(series, calls, &algorithm, rounds, dice_.one_in(5));
+        if (!can_serve(algorithm, calls.front())) continue;
+        Exercise& exercise = add(series, calls, &algorithm, rounds, dice_.one_in(5));
+        for (Rank rank = 0; rank < series.size(); ++rank) {
+            exercise[rank].packed_buffers = dice_.one_in(4) ? 1 + dice_.below(3) : 0;
+            exercise[rank].packing_batch = dice_.one_of({0U, 0U, 50'000U});
+        }
+        return exercise;
     }
 }
 

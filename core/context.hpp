@@ -1,0 +1,43 @@
+// What a process has once, from MPI_Init or its first session until the last of them ends.
+#pragma once
+
+#include "core/process_group.hpp"
+#include "core/report.hpp"
+#include "engine/engine.hpp"
+
+namespace qpchain {
+
+class Context {
+public:
+    // `agreed_settings` is what apply_values has returned.
+    Context(MpiLibrary& library, const qpchain_process& process, Settings settings,
+            std::string agreed_settings);
+
+    MpiLibrary& library() const { return library_; }
+    const Settings& settings() const { return settings_; }
+    Engine& engine() { return engine_; }
+    // These two need the engine's guard.
+    Statistics& statistics() { return statistics_; }
+    GroupTable& groups() { return groups_; }
+
+    // Ends the progress thread and all use of the library, but for printing.
+    void shut_down();
+    // After that, if the report is wanted from this rank.
+    void print_report();
+
+private:
+    NetworkSetup network_setup(std::string agreed_settings);
+    std::vector<PeerId> local_peers() const;
+    std::unique_ptr<Transport> open(TransportKind kind, OobQueue& oob);
+    std::optional<ThreadPlacement> place_progress_thread();
+
+    MpiLibrary& library_;
+    qpchain_process process_;
+    Settings settings_;
+    Engine engine_;
+    Statistics statistics_;
+    GroupTable groups_;
+    std::string topology_line_;
+};
+
+}  // namespace qpchain

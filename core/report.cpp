@@ -1,0 +1,66 @@
+#include "core/report.hpp"
+
+namespace qpchain {
+namespace {
+
+void report_interface(const Network& network, const Interface& interface,
+                      std::vector<std::string>& lines) {
+    const std::string lead = cat("transport=", interface.source().name);
+    bool used = false;
+    for (std::size_t role = 0; role < role_count; ++role) {
+        Traffic total;
+        std::size_t peers = 0;
+        for (const std::unique_ptr<Endpoint>& endpoint : network.endpoints()) {
+            const Channel& channel = endpoint->channel(static_cast<Role>(role));
+            const Interface* port = channel.interface_if_any();
+            if (port == nullptr || port->source().name != interface.source().name ||
+                (!channel.is_open() && channel.traffic().messages == 0))
+                continue;
+            total.messages += channel.traffic().messages;
+            total.bytes += channel.traffic().bytes;
+            ++peers;
+        }
+        if (peers == 0) continue;
+        used = true;
+        lines.push_back(cat(lead, " role=", network.table().roles[role].name, " messages=",
+                            total.messages, " bytes=", total.bytes, " peers=", peers));
+    }
+    if (!used) return;
+    const TransportCounters counters = interface.counters();
+    lines.push_back(cat(lead, " work_requests=", counters.work_requests, " doorbells=",
+                        counters.doorbells, " registrations=", counters.registrations,
+                        " registration_hits=", counters.registration_hits,
+                        " receive_memory=", counters.receive_memory_bytes));
+}
+
+}  // namespace
+
+std::uint64_t Statistics::all_calls() const {
+    std::uint64_t total = 0;
+    for (const auto& entry : calls_) total += entry.second;
+    return total;
+}
+
+std::vector<std::string> Statistics::report_lines(const Network& network,
+                                                  const EngineCounters& engine) const {
+    std::vector<std::string> lines;
+    for (const auto& [key, count] : calls_) {
+        const auto& [collective, form, algorithm] = key;
+        if (count > 0)
+            lines.push_back(cat("collective=", name_of(collective, form), " algorithm=", algorithm,
+                                " calls=", count));
+    }
+    for (const auto& [key, count] : fallbacks_) {
+        const auto& [collective, form, reason] = key;
+        lines.push_back(cat("collective=", name_of(collective, form), " fallbacks=", count,
+                            " reason=", reason));
+    }
+    for (const Interface& interface : network.interfaces())
+        report_interface(network, interface, lines);
+    lines.push_back(cat("engine copied_bytes=", engine.copied_bytes,
+                        " credit_stalls=", engine.credit_stalls, " cache_hits=", cache_hits,
+                        " full_runs=", engine.runs));
+    return lines;
+}
+
+}  // namespace qpchain

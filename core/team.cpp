@@ -1,0 +1,302 @@
+#include "core/team.hpp"
+
+#include <algorithm>
+
+namespace qpchain {
+namespace {
+
+// Calls share a stream only if every rank starts them in the same order.
+enum StreamNumber : std::uint32_t {
+    blocking_stream,
+    // A library may drop these two on a rank whose counts are 0, whatever other ranks pass.
+    even_neighbourhood_stream,
+    labelled_streams,
+    first_nonblocking_stream,
+    first_side_stream = first_nonblocking_stream + collective_count,
+    first_persistent_stream = first_side_stream + collective_count,
+};
+
+std::uint32_t blocking_stream_of(const qpchain_arguments& arguments) {
+    const bool even = arguments.collective == qpchain_neighbor_allgather ||
+                      arguments.collective == qpchain_neighbor_alltoall;
+    return even ? even_neighbourhood_stream : blocking_stream;
+}
+
+// Clears a binding when a call ends, however it ends.
+class Clearing {
+public:
+    explicit Clearing(Binding& binding) : binding_(binding) {}
+    Clearing(const Clearing&) = delete;
+    Clearing& operator=(const Clearing&) = delete;
+    ~Clearing() { binding_.clear(); }
+
+private:
+    Binding& binding_;
+};
+
+}  // namespace
+
+Team::Team(Context& context, const Communicator& communicator,
+           const Communicator::Identity& identity)
+    : context_(context), communicator_(communicator), identity_(identity) {
+    const Engine::Guard guard(context_.engine());
+    group_ = &context_.groups().acquire(communicator, identity);
+    key_ = context_.groups().name_communicator(identity.context, *group_);
+}
+
+Team::~Team() {
+    const Engine::Guard guard(context_.engine());
+    if (blocking_.stream) guard.close_stream(*blocking_.stream);
+    for (const auto& other : others_) {
+        if (other.second.stream) guard.close_stream(*other.second.stream);
+    }
+    blocking_ = {};
+    others_.clear();
+    context_.groups().release(identity_.group);
+}
+
+void Team::set_reproducible(bool reproducible) {
+    const Engine::Guard guard(context_.engine());
+    reproducible_ = reproducible;
+    blocking_.plans.forget_keys();
+    for (auto& other : others_) other.second.plans.forget_keys();
+}
+
+std::string Team::name() const {
+    const std::string name = communicator_.name();
+    return name.empty() ? cat("an unnamed communicator of ", size(), " ranks") : name;
+}
+
+Rank Team::rank_of(PeerId peer) const {
+    const std::vector<PeerId>& peers = group_->peers;
+    return static_cast<Rank>(std::find(peers.begin(), peers.end(), peer) - peers.begin());
+}
+
+Team::Scratch& Team::scratch() {
+    if (!scratch_) {
+        auto made = std::make_unique<Scratch>(Scratch{{}, Binding(context_.library())});
+        made->shape.call.rank = own_rank();
+        made->shape.call.size = size();
+        made->shape.call.topology = context_.groups().topology_of(*group_);
+        scratch_ = std::move(made);
+    }
+    return *scratch_;
+}
+
+const Shape& Team::shape_of(const qpchain_arguments& arguments, bool reproducible,
+                            Binding& binding) {
+    Shape& shape = scratch().shape;
+    Call& call = shape.call;
+    call.sources.clear();
+    call.destinations.clear();
+    call.cartesian = false;
+    if (is_neighbourhood(static_cast<Collective>(arguments.collective)))
+        communicator_.list_neighbours(call);
+    call.reproducible =
+        arguments.op != 0 && (reproducible || reproducible_ || context_.settings().reproducible);
+    binding.bind(arguments, shape);
+    return shape;
+}
+
+Prepared Team::prepare(Engine::Guard& guard, const Shape& shape, Form form,
+                       const std::shared_ptr<Stream>& stream) {
+    const Algorithm& algorithm = *choose(shape.call, context_.settings().algorithms).algorithm;
+    Prepared prepared{nullptr,
+                      &context_.statistics().calls(shape.call.collective, form, algorithm.name)};
+    if (!stream) return prepared;
+    prepared.plan = guard.bind(build_chain(shape.call, algorithm), shape.traits, stream);
+    for (const Task& task : prepared.plan->chain.tasks) {
+        if (task.kind == TaskKind::send) prepared.bytes_sent += task.bytes;
+    }
+    return prepared;
+}
+
+Team::CachedStream& Team::open_stream(Engine::Guard& guard, std::uint32_t number, Form form) {
+    CachedStream& cached = number == blocking_stream ? blocking_ : others_[number];
+    if (!cached.stream) cached.stream = guard.open_stream(mix(key_, number), *this, form);
+    return cached;
+}
+
+template <class Work>
+Outcome Team::attempt(Engine::Guard& guard, Stream& stream, Collective collective,
+                      const Work& work) {
+    try {
+        work();
+        return Outcome::success;
+    } catch (const Error& error) {
+        return context_.engine().refuse(guard, stream, collective, Outcome::bad_arguments,
+                                        error.what());
+    } catch (const std::bad_alloc&) {
+        return context_.engine().refuse(guard, stream, collective, Outcome::out_of_memory,
+                                        "is out of memory");
+    }
+}
+
+std::shared_ptr<Plan> Team::plan_for(Engine::Guard& guard, const qpchain_arguments& arguments,
+                                     Form form, CachedStream& cached, Binding& binding) {
+    const Shape& shape = shape_of(arguments, false, binding);
+    PlanCache::Entry* entry = cached.plans.find(shape);
+    if (entry != nullptr) {
+        ++context_.statistics().cache_hits;
+    } else {
+        const bool skipped = shape.may_be_dropped(form);
+        entry = &cached.plans.add(shape,
+                                  prepare(guard, shape, form, skipped ? nullptr : cached.stream));
+    }
+    entry->prepared.count_call(context_.statistics());
+    // Where there are devices, equal arguments can bring another kind of memory.
+    if (entry->prepared.plan && binding.is_plain() && !context_.library().has_devices()) {
+        entry->remember(arguments, binding.clearance());
+    }
+    return entry->prepared.plan;
+}
+
+Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
+    CachedStream& cached = open_stream(guard, blocking_stream_of(arguments), Form::blocking);
+    if (const Prepared* known = &cached == &blocking_ ? nullptr : cached.plans.find(arguments)) {
+        count_hit(*known);
+        return context_.engine().run(guard, *known->plan, plain_operands(arguments));
+    }
+    Binding& binding = scratch().binding;
+    const Clearing clearing(binding);
+    std::shared_ptr<Plan> plan;
+    Operands operands;
+    Outcome outcome =
+        attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
+            plan = plan_for(guard, arguments, Form::blocking, cached, binding);
+            // Packing can take long, and other threads need not wait for it.
+            if (plan) operands = guard.without_lock([&] { return binding.before_call({}); });
+        });
+    if (outcome != Outcome::success || !plan) return outcome;
+    outcome = context_.engine().run(guard, *plan, operands);
+    if (outcome != Outcome::success) return outcome;
+    return finish(binding, plan->traits.collective, Form::blocking);
+}
+
+Outcome Team::finish(Binding& binding, Collective collective, Form form) const noexcept {
+    try {
+        try {
+            binding.after_call();
+            return Outcome::success;
+        } catch (const Error& error) {
+            context_.library().print(
+                cat("error in ", name_of(collective, form), " on ", name(), ": ", error.what()));
+            return Outcome::bad_arguments;
+        }
+    } catch (const std::exception&) {
+        context_.library().print("error in a collective: out of memory");
+        return Outcome::out_of_memory;
+    }
+}
+
+// Only an application thread can pack, so a buffer is staged wherever the call could otherwise move
+// while the application computes: on the progress thread, or by a peer that only receives from this
+// rank and reads its memory by cross-memory attach.
+Operands Team::operands_to_start(Engine::Guard& guard, const Plan& plan, Binding& binding) {
+    Binding::ByRange by_range;
+    if (!binding.is_plain()) {
+        const Topology& topology = *scratch().shape.call.topology;
+        const auto may_read = [&](const ChainPeer& peer) {
+            return peer.waits.empty() &&
+                   topology.seat(peer.rank).node == topology.seat(own_rank()).node;
+        };
+        // A sender with no other task copies half of the message itself.
+        const bool may_be_read =
+            plan.chain.tasks.size() > 1 &&
+            std::any_of(plan.chain.peers.begin(), plan.chain.peers.end(), may_read);
+        by_range.receive = !context_.engine().has_progress_thread();
+        by_range.send = by_range.receive && !may_be_read;
+    }
+    return guard.without_lock([&] { return binding.before_call(by_range); });
+}
+
+Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Binding& binding,
+                    Completion& completion) {
+    const std::uint32_t first_stream =
+        has_side_label ? first_side_stream : first_nonblocking_stream;
+    {
+        Engine::Guard guard(context_.engine());
+        CachedStream& cached =
+            open_stream(guard, first_stream + static_cast<std::uint32_t>(arguments.collective),
+                        Form::nonblocking);
+        if (const Prepared* known = cached.plans.find(arguments)) {
+            count_hit(*known);
+            context_.engine().start(guard, *known->plan, plain_operands(arguments), completion);
+            return Outcome::success;
+        }
+        std::shared_ptr<Plan> plan;
+        Operands operands;
+        const Outcome outcome =
+            attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
+                plan = plan_for(guard, arguments, Form::nonblocking, cached, binding);
+                binding.retain_objects();
+                if (plan) operands = operands_to_start(guard, *plan, binding);
+            });
+        if (outcome != Outcome::success) return outcome;
+        if (plan) {
+            context_.engine().start(guard, *plan, operands, completion);
+            return Outcome::success;
+        }
+    }
+    completion.complete(Outcome::success);
+    return Outcome::success;
+}
+
+LoneCall Team::prepare_alone(const qpchain_arguments& arguments, std::uint64_t label,
+                             bool reproducible, Binding& binding) {
+    Engine::Guard guard(context_.engine());
+    const Form form = label == 0 ? Form::persistent : Form::nonblocking;
+    LoneCall call;
+    call.collective = static_cast<Collective>(arguments.collective);
+    const Shape& shape = scratch().shape;
+    try {
+        shape_of(arguments, reproducible, binding);
+        binding.retain_objects();
+    } catch (const Error& error) {
+        call.contradiction = error.what();
+    }
+    if (!call.contradiction.empty() || !shape.may_be_dropped(form)) {
+        const std::uint64_t key = label == 0
+                                      ? mix(key_, first_persistent_stream + persistent_requests_++)
+                                      : mix(mix(key_, labelled_streams), label);
+        call.stream = guard.open_stream(key, *this, form);
+    }
+    try {
+        if (call.contradiction.empty()) call.prepared = prepare(guard, shape, form, call.stream);
+    } catch (...) {
+        if (call.stream) guard.close_stream(*call.stream);
+        call.stream.reset();
+        throw;
+    }
+    return call;
+}
+
+Outcome Team::start(const LoneCall& call, Binding& binding, Completion& completion) {
+    if (!call.stream) {
+        {
+            const Engine::Guard guard(context_.engine());
+            call.prepared.count_call(context_.statistics());
+        }
+        completion.complete(Outcome::success);
+        return Outcome::success;
+    }
+    Engine::Guard guard(context_.engine());
+    Operands operands;
+    const Outcome outcome = attempt(guard, *call.stream, call.collective, [&] {
+        if (!call.contradiction.empty()) throw Error(call.contradiction);
+        operands = operands_to_start(guard, *call.prepared.plan, binding);
+    });
+    if (outcome != Outcome::success) return outcome;
+    call.prepared.count_call(context_.statistics());
+    context_.engine().start(guard, *call.prepared.plan, operands, completion);
+    return Outcome::success;
+}
+
+void Team::close(LoneCall& call) {
+    const Engine::Guard guard(context_.engine());
+    if (call.stream) guard.close_stream(*call.stream);
+    // Under the guard, because a persistent plan holds registered memory.
+    call = {};
+}
+
+}  // namespace qpchain

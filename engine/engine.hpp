@@ -1,0 +1,172 @@
+// The executors made safe for threads, and joined to the MPI library.
+//
+// Three things never happen under the lock, because each may re-enter the engine: the library's
+// point-to-point calls, user operations and completions. Application threads do them between
+// passes. The progress thread leaves them alone, unless it must drive the library for the pml
+// transport.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "engine/host/host_executor.hpp"
+#include "engine/host/progress_thread.hpp"
+
+namespace qpchain {
+
+class Engine final : private BackgroundWork {
+public:
+    // Holds the lock if another thread could enter, and otherwise costs one test.
+    class Guard {
+    public:
+        explicit Guard(Engine& engine)
+            : engine_(engine), locked_(engine.options_.concurrent_callers || engine.shared_) {
+            if (locked_) engine_.lock_for_caller();
+        }
+        Guard(const Guard&) = delete;
+        Guard& operator=(const Guard&) = delete;
+        ~Guard() { release(); }
+
+        // These are here because they need the lock. A stream or a plan must also be let go under
+        // it.
+        std::shared_ptr<Stream> open_stream(std::uint64_t key, const Members& members,
+                                            Form form) const {
+            return state().streams.open(key, members, form);
+        }
+        void close_stream(Stream& stream) const { state().streams.close(stream); }
+        std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
+                                   std::shared_ptr<Stream> stream) const {
+            return engine_.executor().bind(std::move(chain), traits, std::move(stream));
+        }
+        Network& network() const { return state().network; }
+        const EngineCounters& counters() const { return state().counters; }
+
+        template <class Work>
+        auto without_lock(const Work& work) {
+            if (!locked_) return work();
+            release();
+            const auto lock_again = [](Guard* guard) {
+                guard->engine_.lock_for_caller();
+                guard->locked_ = true;
+            };
+            const std::unique_ptr<Guard, decltype(lock_again)> unlocked(this, lock_again);
+            return work();
+        }
+
+    private:
+        friend class Engine;
+
+        HostState& state() const { return engine_.host_executor_.state(); }
+        void release() {
+            if (std::exchange(locked_, false)) engine_.mutex_.unlock();
+        }
+
+        Engine& engine_;
+        bool locked_;
+    };
+
+    Engine(const EngineOptions& options, NetworkSetup setup, Runtime& runtime);
+
+    // `place` is asked once, when a started call is first left unfinished. If it finds a place, a
+    // thread there advances such calls from then on.
+    using Placer = std::function<std::optional<ThreadPlacement>()>;
+    void enable_progress_thread(Placer place) { place_thread_ = std::move(place); }
+    // Asks now, if need be. The caller holds a guard.
+    bool has_progress_thread();
+    // Ends the thread and all use of the runtime. Only closing streams and reading counters may
+    // follow.
+    void shut_down();
+
+    // These three take over the guard under which the plan was found, and release it. If memory
+    // runs out, the first two fail every endpoint and throw std::bad_alloc, and no completion
+    // follows.
+    [[gnu::always_inline]] Outcome run(Guard& guard, Plan& plan, const Operands& operands) {
+        if (!try_inline(guard, plan, operands, spins_)) return run_scheduled(guard, plan, operands);
+        end_inline_call(guard);
+        return Outcome::success;
+    }
+    // `completion` may be called before this returns.
+    void start(Guard& guard, Plan& plan, const Operands& operands, Completion& completion);
+    // For a call that this rank cannot make. It counts in the stream, and the other ranks' calls
+    // fail. `cause` follows the rank's name. Returns `outcome`.
+    Outcome refuse(Guard& guard, Stream& stream, Collective collective, Outcome outcome,
+                   std::string_view cause);
+
+    // For the library's progress loop. Cheap while nothing is outstanding.
+    bool on_runtime_progress();
+    // Polls once, and runs the deferred callbacks. True if anything happened.
+    bool progress();
+
+private:
+    // A loop of fast calls must not starve point-to-point traffic or other chains.
+    static constexpr std::uint32_t inline_calls_per_progress = 4096;
+
+    Executor& executor() { return host_executor_; }
+
+    template <class Work>
+    [[gnu::always_inline]] auto aborting_if_out_of_memory(Guard& guard, const Work& work) {
+        try {
+            return work();
+        } catch (const std::bad_alloc&) {
+            executor().abort_all();
+            leave(guard);
+            throw;
+        }
+    }
+    [[gnu::always_inline]] bool try_inline(Guard& guard, const Plan& plan, const Operands& operands,
+                                           std::uint32_t spins) {
+        return aborting_if_out_of_memory(
+            guard, [&]() __attribute__((always_inline)) {
+                return host_executor_.try_inline(plan, operands, spins);
+            });
+    }
+    [[gnu::always_inline]] void end_inline_call(Guard& guard) {
+        const bool progress_is_due = ++inline_calls_ % inline_calls_per_progress == 0;
+        guard.release();
+        if (progress_is_due) progress_everything();
+    }
+    bool yield_until_done(const Plan& plan, const Operands& operands);
+    Outcome run_scheduled(Guard& guard, Plan& plan, const Operands& operands);
+    void progress_everything();
+    void note_visit();
+    void lock_for_caller();
+    // Releases the guard, sends OOB messages and runs the deferred callbacks. True if there were
+    // any.
+    bool leave(Guard& guard);
+    bool progress_oob(bool has_outgoing);
+    void deliver_oob();
+
+    Finding work() override;
+    bool arm(std::vector<int>& descriptors) override;
+    std::uint64_t caller_visits() const override {
+        return caller_visits_.load(std::memory_order_relaxed);
+    }
+
+    const EngineOptions options_;
+    Runtime& runtime_;
+    OobChannel& oob_;
+    const std::uint32_t spins_;
+    // The progress thread may enter. Callers write it under the lock and the thread reads it
+    // under the lock, so a lone caller may also read it without.
+    bool shared_ = false;
+    std::uint32_t inline_calls_ = 0;
+    std::mutex mutex_;
+    HostExecutor host_executor_;
+
+    // Hints, read without the lock and so relaxed: a stale value only costs time.
+    std::atomic<bool> busy_ = false;
+    std::atomic<bool> carries_data_oob_ = false;
+    std::atomic<std::uint32_t> idle_visits_ = 0;
+    std::atomic<std::uint64_t> caller_visits_ = 0;
+    std::atomic<std::uint32_t> callers_waiting_for_lock_ = 0;
+
+    // Held by the one thread that is using the OOB channel, and guards the two batches.
+    std::atomic_flag using_oob_;
+    OobBatch outgoing_;
+    OobBatch events_;
+
+    Placer place_thread_;
+    std::unique_ptr<ProgressThread> thread_;
+};
+
+}  // namespace qpchain

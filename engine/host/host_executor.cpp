@@ -1,0 +1,200 @@
+#include "engine/host/host_executor.hpp"
+
+#include <ctime>
+
+#include "engine/host/user_reduction.hpp"
+
+namespace qpchain {
+namespace {
+
+constexpr std::size_t most_pooled_runs = 64;
+constexpr std::size_t most_pooled_scratch = 256 * MiB;
+// A busy rank still empties its queues this often.
+constexpr std::uint32_t passes_between_drains = 64;
+constexpr std::int64_t stall_check_ms = 100;
+
+std::int64_t coarse_milliseconds() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+}  // namespace
+
+HostExecutor::HostExecutor(const EngineOptions& options, NetworkSetup setup, Runtime& runtime)
+    : host_(options, std::move(setup), runtime, matcher_) {
+    pool_.reserve(most_pooled_runs);
+    host_.network.oob().subscribe(Topic::abort, this);
+}
+
+std::shared_ptr<Plan> HostExecutor::bind(Chain chain, const CallTraits& traits,
+                                         std::shared_ptr<Stream> stream) {
+    return std::make_shared<HostPlan>(*this, std::move(chain), traits, std::move(stream), host_);
+}
+
+void HostExecutor::start(Plan& plan, const Operands& operands, Completion& completion) {
+    start_run(static_cast<HostPlan&>(plan), operands, FloatModes::current(), completion);
+}
+
+void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const FloatModes& modes,
+                             Completion& completion) {
+    if (runs_.size() == runs_.capacity()) runs_.reserve(2 * runs_.size() + 4);
+    host_.ended.reserve(runs_.size() + 1);
+    if (pool_.empty()) pool_.push_back(std::make_unique<Run>(host_));
+    std::unique_ptr<Run> owned = std::move(pool_.back());
+    pool_.pop_back();
+    pooled_scratch_ -= owned->scratch_bytes();
+    Run& run = *owned;
+    Stream& stream = *plan.stream;
+    const std::uint32_t sequence = stream.next_sequence;
+    run.begin(plan, operands, modes, stop_, inline_scratch_, completion);
+    run.index = runs_.size();
+    runs_.push_back(std::move(owned));
+    if (run.packs()) ++packing_runs_;
+    ++host_.counters.runs;
+    was_idle_ = false;
+    try {
+        for (const Flow* flow : plan.flows) flow->peer->endpoint.connect(Role::regular);
+        matcher_.match_unexpected(stream, sequence);
+    } catch (const std::bad_alloc&) {
+        abort_all();
+    }
+    // Only this run advances: starting the ten-thousandth call must not visit all the others.
+    host_.scheduler.run(run);
+    try {
+        host_.network.flush();
+    } catch (const std::bad_alloc&) {
+        host_.is_out_of_memory = true;
+    }
+    if (host_.is_out_of_memory) abort_all();
+}
+
+void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome,
+                          std::string_view cause) {
+    if (parked_.plan) unpark();
+    try {
+        const std::uint32_t sequence = stream.next_sequence;
+        if (!stream.runs.empty()) stream.runs.push(nullptr);
+        ++stream.next_sequence;
+        stream.note_failure(sequence);
+        const std::string text = cat(host_.reporter.describe_self(stream), ' ', cause);
+        host_.reporter.print(stream, collective, outcome, text);
+        host_.reporter.send_abort_to_all(stream, sequence, outcome, text);
+        matcher_.match_unexpected(stream, sequence);
+    } catch (const std::bad_alloc&) {
+        abort_all();
+    }
+}
+
+bool HostExecutor::retry_inline(const Plan& plan, const Operands& operands, std::uint32_t spins) {
+    return run_inline(static_cast<const HostPlan&>(plan), operands, spins, stop_.task, stop_.bytes);
+}
+
+bool HostExecutor::try_park(Plan& plan, const Operands& operands, Completion& completion) {
+    if (!can_retry_inline()) return false;
+    parked_ = {plan.shared_from_this(), operands, FloatModes::current(), &completion, 0};
+    return true;
+}
+
+Completion* HostExecutor::resume(std::uint32_t spins) {
+    ++parked_.resumptions;
+    try {
+        const FloatModes::Scope modes(parked_.modes);
+        if (!retry_inline(*parked_.plan, parked_.operands, spins)) return nullptr;
+    } catch (const std::bad_alloc&) {
+        // With its endpoints gone, the call fails as soon as it is unparked.
+        stop_.resumable = false;
+        abort_all();
+        return nullptr;
+    }
+    parked_.plan.reset();
+    return parked_.completion;
+}
+
+void HostExecutor::unpark() noexcept {
+    const Parked parked = std::exchange(parked_, {});
+    try {
+        start_run(static_cast<HostPlan&>(*parked.plan), parked.operands, parked.modes,
+                  *parked.completion);
+    } catch (const std::exception&) {
+        abort_all();
+        never_started_ = parked.completion;
+    }
+}
+
+void HostExecutor::on_oob_message(OobMessage& message, Bytes body) {
+    if (parked_.plan) unpark();
+    matcher_.on_abort_notice(host_.network.endpoint_to(message.peer), body);
+}
+
+bool HostExecutor::advance(Caller caller) {
+    // Only an application thread may pack. Such a call is blocking, so its caller is polling.
+    if (caller == Caller::progress_thread && packing_runs_ > 0) return false;
+    if (parked_.plan) unpark();
+    bool worked = true;
+    try {
+        // A message that is of no use yet stays in its queue while there is other work, because
+        // it will probably be usable soon and then needs no copy.
+        worked = host_.network.receive(caller, was_idle_ || ++passes_ % passes_between_drains == 0);
+        if (host_.scheduler.advance()) worked = true;
+        host_.network.flush();
+        was_idle_ = !worked;
+        if (!runs_.empty() && host_.options.stall_seconds > 0) report_stalls();
+    } catch (const std::bad_alloc&) {
+        host_.is_out_of_memory = true;
+    }
+    if (host_.is_out_of_memory) abort_all();
+    return worked;
+}
+
+bool HostExecutor::run_callback(EngineLock& lock) {
+    if (!host_.user_reductions.empty()) {
+        UserReduction* reduction = host_.user_reductions.back();
+        host_.user_reductions.pop_back();
+        reduction->run(lock);
+        return has_callbacks();
+    }
+    Completion* completion = std::exchange(never_started_, nullptr);
+    Outcome outcome = Outcome::out_of_memory;
+    if (completion == nullptr) {
+        if (host_.ended.empty()) return false;
+        Run& run = *host_.ended.front();
+        host_.ended.pop();
+        completion = &run.completion();
+        outcome = run.outcome();
+        recycle(run);
+    }
+    const bool has_more = has_callbacks();
+    lock.unlock();
+    completion->complete(outcome);
+    return has_more;
+}
+
+void HostExecutor::recycle(Run& run) {
+    if (run.packs()) --packing_runs_;
+    run.clear();
+    runs_.back()->index = run.index;
+    std::swap(runs_[run.index], runs_.back());
+    if (pool_.size() < most_pooled_runs &&
+        pooled_scratch_ + run.scratch_bytes() <= most_pooled_scratch) {
+        pooled_scratch_ += run.scratch_bytes();
+        pool_.push_back(std::move(runs_.back()));
+    }
+    runs_.pop_back();
+}
+
+void HostExecutor::abort_all() noexcept {
+    host_.is_out_of_memory = false;
+    for (const std::unique_ptr<Run>& run : runs_)
+        run->fail(Outcome::out_of_memory, "out of memory");
+    host_.network.fail_all("out of memory");
+}
+
+void HostExecutor::report_stalls() {
+    const std::int64_t now = coarse_milliseconds();
+    if (now < next_stall_check_ms_) return;
+    next_stall_check_ms_ = now + stall_check_ms;
+    for (const std::unique_ptr<Run>& run : runs_) run->report_stall(now);
+}
+
+}  // namespace qpchain

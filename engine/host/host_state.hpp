@@ -1,0 +1,53 @@
+// What all the calls of the host executor share.
+#pragma once
+
+#include "engine/host/failure_reporter.hpp"
+#include "engine/host/flow_control.hpp"
+
+namespace qpchain {
+
+class UserReduction;
+
+struct EngineCounters {
+    // Sends that found no credit, no run-ahead or no room, and had to wait.
+    std::uint64_t credit_stalls = 0;
+    // Payload that runs copied into, out of or aside from transport buffers.
+    std::uint64_t copied_bytes = 0;
+    // Calls that the inline path did not finish.
+    std::uint64_t runs = 0;
+};
+
+struct HostState {
+    HostState(const EngineOptions& engine_options, NetworkSetup setup, Runtime& library,
+              EndpointListener& listener)
+        : options(engine_options),
+          runtime(library),
+          network(std::move(setup), library, listener),
+          flow_control(options, network.job_size(), streams),
+          reporter(library, network) {}
+
+    const EngineOptions options;
+    Runtime& runtime;
+    Recycler memory;
+    Network network;
+    StreamTable streams{memory};
+    FlowControl flow_control;
+    FailureReporter reporter;
+    Scheduler scheduler;
+    EngineCounters counters;
+    // Differs for every call, so that its shared sends are told from all others.
+    std::uint64_t call_serial = 0;
+    std::uint64_t last_stalled_call = 0;
+
+    // A write's completion carries only a token. This holds the message that it stands for.
+    std::pmr::map<std::uint32_t, Envelope> expected_writes{&memory};
+    std::uint32_t last_write_token = 0;
+
+    // The deferred callbacks. There is room in `ended` for every run.
+    std::vector<UserReduction*> user_reductions;
+    Fifo<Run*> ended;
+    // An allocation has failed inside a pass, after which the executor aborts everything.
+    bool is_out_of_memory = false;
+};
+
+}  // namespace qpchain

@@ -1,0 +1,137 @@
+#include "engine/host/matcher.hpp"
+
+#include "engine/host/protocols/rendezvous.hpp"
+
+namespace qpchain {
+
+MatchResult Matcher::on_signal(Endpoint& endpoint, std::uint32_t signal, bool must_take) {
+    const Stream* stream = host_.streams.find_by_alias(CompactSignal::alias(signal));
+    if (stream == nullptr) return MatchResult::unexpected;
+    const Envelope envelope{.stream = stream->key,
+                            .signature = {0, static_cast<std::uint64_t>(Collective::barrier), 0},
+                            .step = CompactSignal::step(signal),
+                            .kind = static_cast<std::uint32_t>(MessageKind::signal),
+                            .sequence = CompactSignal::sequence(signal, stream->oldest())};
+    return match(host_.flow_control.peer_of(endpoint), {envelope, {}, must_take});
+}
+
+MatchResult Matcher::on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) {
+    Bytes header = arrival.header;
+    const auto envelope = take<Envelope>(header);
+    if (!envelope || envelope->message_kind() > MessageKind::data) throw Error("malformed message");
+    Peer& peer = host_.flow_control.peer_of(endpoint);
+    if (envelope->message_kind() == MessageKind::rts && Rts::parse(arrival.payload).is_long == 0)
+        host_.flow_control.note_shortage(peer);
+    return match(peer, {*envelope, arrival.payload, must_take});
+}
+
+void Matcher::on_write(Endpoint& endpoint, std::uint32_t token) {
+    // A token that is not expected belonged to a call that has failed.
+    if (const auto ack = host_.expected_writes.extract(token))
+        match(host_.flow_control.peer_of(endpoint), {ack.mapped(), {}});
+}
+
+void Matcher::on_notice(Endpoint& endpoint, Bytes notice) {
+    const auto envelope = take<Envelope>(notice);
+    if (!envelope || envelope->message_kind() < MessageKind::cts ||
+        envelope->message_kind() > MessageKind::sync) {
+        throw Error("malformed notice");
+    }
+    Peer& peer = host_.flow_control.peer_of(endpoint);
+    if (envelope->message_kind() == MessageKind::sync)
+        return host_.flow_control.receive_sync(peer, {*envelope, notice});
+    match(peer, {*envelope, notice});
+}
+
+void Matcher::on_abort_notice(Endpoint& endpoint, Bytes notice) {
+    const auto envelope = take<Envelope>(notice);
+    if (!envelope || envelope->message_kind() != MessageKind::abort)
+        throw Error("malformed notice");
+    match(host_.flow_control.peer_of(endpoint), {*envelope, notice});
+}
+
+void Matcher::on_failure(Endpoint& endpoint) {
+    for (const std::unique_ptr<Run>& run : runs_) {
+        if (run->uses(endpoint)) run->fail_for(endpoint);
+    }
+}
+
+MatchResult Matcher::match(Peer& peer, const Message& message) {
+    const Envelope& envelope = message.envelope;
+    Stream* stream = host_.streams.find(envelope.stream);
+    if (stream != nullptr && stream->has_started(envelope.sequence))
+        return match_started(stream, peer, message);
+    if (!message.must_take) return MatchResult::deferred;
+    // Any other message answers one of ours. If that call is no longer running, it is dropped.
+    if (!envelope.is_unsolicited()) return MatchResult::unexpected;
+    if (stream == nullptr && host_.streams.was_closed(envelope.stream))
+        return match_started(nullptr, peer, message);
+    Recycler::Pointer<std::byte> payload = host_.memory.make_bytes(message.payload.size());
+    copy_short(payload.get(), message.payload);
+    host_.streams.find_or_add(envelope.stream)
+        .unexpected[envelope.sequence]
+        .push_back({&peer, envelope, std::move(payload)});
+    return MatchResult::unexpected;
+}
+
+// The stream is null if it has been closed.
+MatchResult Matcher::match_started(Stream* stream, Peer& peer, const Message& message) {
+    const Envelope& envelope = message.envelope;
+    const MessageKind kind = message.kind();
+    Run* run = stream != nullptr ? stream->run_of(envelope.sequence) : nullptr;
+    MatchResult result = MatchResult::unexpected;
+    if (run != nullptr) {
+        result = run->deliver(peer.endpoint, message);
+    } else if (stream != nullptr && kind == MessageKind::abort) {
+        stream->note_failure(envelope.sequence);
+    } else if (stream != nullptr && kind <= MessageKind::data) {
+        note_stray(*stream, peer.endpoint, envelope);
+    }
+    if (kind == MessageKind::eager && result != MatchResult::deferred)
+        host_.flow_control.release(peer, envelope.offset, message.payload.size());
+    if (kind == MessageKind::rts && (run == nullptr || run->outcome() != Outcome::success)) {
+        // Its sender would hang. A failed run tells the peers that it knows of itself.
+        Rendezvous::discard(host_, peer.endpoint, Rts::parse(message.payload));
+        if (run == nullptr || !run->uses(peer.endpoint)) {
+            host_.reporter.send_abort(peer.endpoint.peer(), envelope.stream, envelope.sequence,
+                                      Outcome::mismatch, {});
+        }
+    }
+    return result;
+}
+
+void Matcher::match_unexpected(Stream& stream, std::uint32_t sequence) {
+    if (stream.unexpected.empty()) return;
+    const auto messages = stream.unexpected.extract(sequence);
+    if (!messages) return;
+    for (const UnexpectedMessage& each : messages.mapped()) {
+        try {
+            match_started(&stream, *each.peer, each.message());
+        } catch (const Error& error) {
+            each.peer->endpoint.fail(error.what());
+        }
+    }
+}
+
+// Two roots of one broadcast, say, both send and both finish before either can notice.
+void Matcher::note_stray(Stream& stream, const Endpoint& endpoint, const Envelope& envelope) {
+    if (stream.has_failed_since(envelope.sequence) || stream.members == nullptr) return;
+    stream.note_failure(envelope.sequence);
+    const std::string cause = cat(
+        host_.reporter.describe_self(stream), " finished call #",
+        Stream::call_number(envelope.sequence), " without the ", envelope.length, " bytes that ",
+        FailureReporter::describe_peer(stream, endpoint), " sent it with root ", envelope.root);
+    const auto collective =
+        static_cast<Collective>(envelope.signature.collective % collective_count);
+    host_.reporter.print(stream, collective, Outcome::mismatch, cause);
+    host_.reporter.send_abort_to_all(stream, envelope.sequence, Outcome::mismatch, cause);
+    // A program that handles errors has a right to its next call.
+    if (!stream.members->errors_are_fatal()) return;
+    if (stream.runs.empty()) {
+        stream.fails_next_call = true;
+    } else {
+        stream.runs.front()->fail_in_silence(Outcome::mismatch, cause);
+    }
+}
+
+}  // namespace qpchain

@@ -1,0 +1,44 @@
+// Agrees on the protocol for a message that is not eager, and then stands in for it.
+#pragma once
+
+#include "engine/host/protocols/protocol.hpp"
+
+namespace qpchain {
+
+struct Rts {
+    // Throws Error if it is malformed.
+    static Rts parse(Bytes payload);
+
+    std::uint64_t bytes = 0;
+    std::uint32_t is_long = 0;
+    std::uint32_t count = 0;
+    // In order of preference. There is room for no more in the smallest regular buffer.
+    std::array<Proposal, 3> proposals{};
+};
+
+class Rendezvous final : public Protocol {
+public:
+    using Protocol::Protocol;
+
+    // For an RTS that no wait will accept.
+    static void discard(HostState& host, const Endpoint& endpoint, const Rts& rts);
+
+    MatchResult deliver(const Message& message) override;
+    bool abort() override;
+
+private:
+    bool send() override;
+    bool receive() override;
+    void propose();
+    bool accept_next();
+
+    Rts rts_;
+    bool is_announced_ = false;  // the RTS has been posted, or received
+    // By proposal.
+    std::array<Recycler::Pointer<RendezvousProtocol>, 3> protocols_{};
+    RendezvousProtocol* chosen_ = nullptr;
+    // At the receiver, the proposals that have been tried; at the sender, the chosen one's place.
+    std::uint32_t position_ = 0;
+};
+
+}  // namespace qpchain

@@ -1,0 +1,52 @@
+#include "engine/host/task_handler.hpp"
+
+#include "engine/host/eager_message.hpp"
+#include "qp-setup/roles/control.hpp"
+
+namespace qpchain {
+
+bool TaskContext::connect(Role role) const {
+    if (endpoint().connect(role)) return true;
+    call_.graph.wait_in(flow().peer->room_waiters[static_cast<std::size_t>(role)]);
+    return false;
+}
+
+bool TaskContext::post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload) {
+    const std::uint64_t token =
+        kind == MessageKind::rts ? 0 : share_token(call_.serial, task_, offset);
+    Channel& on = channel(role);
+    if (post_fragment(on, on.queue_pair(), flow(), envelope(kind), call_.sequence, offset, payload,
+                      token)) {
+        return true;
+    }
+    await_room(role);
+    return false;
+}
+
+void TaskContext::count_stall() {
+    if (!std::exchange(has_stalled_, true)) ++host().counters.credit_stalls;
+}
+
+void TaskContext::await_room(Role role) {
+    count_stall();
+    call_.graph.wait_in(flow().peer->room_waiters[static_cast<std::size_t>(role)]);
+}
+
+bool TaskContext::await_completion(Role role, bool is_complete) const {
+    if (!is_complete)
+        call_.graph.wait_in(flow().peer->completion_waiters[static_cast<std::size_t>(role)]);
+    return is_complete;
+}
+
+Envelope TaskContext::envelope(MessageKind kind) const {
+    Envelope envelope = plan().envelope_for(task_, kind, proposal);
+    envelope.sequence = call_.sequence;
+    return envelope;
+}
+
+std::uint64_t TaskContext::notify(MessageKind kind, Bytes body, Bytes tail) const {
+    return roles::control::send(endpoint(), Role::credit, ControlKind::notice,
+                                {bytes_of(envelope(kind)), body, tail});
+}
+
+}  // namespace qpchain

@@ -1,0 +1,108 @@
+// What carries out one task of one call, and all that it may use to do so.
+#pragma once
+
+#include "engine/host/call_buffers.hpp"
+#include "support/float_modes.hpp"
+
+namespace qpchain {
+
+class TaskHandler {
+public:
+    virtual ~TaskHandler() = default;
+
+    // One turn, of about CallBuffers::slice_bytes at most. True if it did anything, and then it
+    // gets another. So it does after a message, or when a task that it depends on has moved. To
+    // wait for anything else it must join a wait queue, on every turn, as TaskContext's functions
+    // do. Only here may it call TaskContext::finish; the handler is destroyed afterwards.
+    virtual bool advance() = 0;
+    // The task need not be active yet. An Error from this or from advance() fails the endpoint.
+    virtual MatchResult deliver(const Message& /*message*/) { throw Error("unexpected message"); }
+    // The call has failed. Called on every pass until no peer, device or thread can touch the
+    // call's buffers for this task, which it shows by returning true. Control messages are still
+    // delivered.
+    virtual bool abort() { return true; }
+};
+
+using HandlerPointer = Recycler::Pointer<TaskHandler>;
+
+// For each peer of a call: what tells whether its zero-copy writes may still land after an abort.
+struct PeerStatus {
+    std::uint32_t writes_posted = 0;
+    std::uint32_t writes_landed = 0;
+    // Once the peer has aborted: how many it had posted to us.
+    std::optional<std::uint32_t> writes_promised;
+};
+
+// What the tasks of one call share.
+struct CallState {
+    CallState(HostState& host_state, TaskGraph& tasks)
+        : host(host_state), graph(tasks), buffers(host.memory) {}
+
+    HostState& host;
+    TaskGraph& graph;
+    std::shared_ptr<HostPlan> plan;
+    CallBuffers buffers;
+    std::uint32_t sequence = 0;
+    std::uint64_t serial = 0;
+    // Those of the thread that started the call, whichever thread computes.
+    FloatModes float_modes;
+    std::vector<PeerStatus> peers;
+};
+
+class TaskContext {
+public:
+    TaskContext(CallState& call, TaskId id)
+        : call_(call), task_(call.plan->chain.tasks[id]), id_(id) {}
+
+    const Task& task() const { return task_; }
+    const HostPlan& plan() const { return *call_.plan; }
+    CallState& call() const { return call_; }
+    HostState& host() const { return call_.host; }
+    CallBuffers& buffers() const { return call_.buffers; }
+
+    // The task in its graph; see TaskGraph.
+    std::uint64_t done() const { return call_.graph.done(id_); }
+    bool is_active() const { return call_.graph.is_active(id_); }
+    bool is_exchanging() const { return call_.graph.is_exchanging(id_); }
+    std::uint64_t frontier(std::uint64_t slack = 0) const {
+        return call_.graph.frontier(id_, slack);
+    }
+    void set_done(std::uint64_t bytes) const { call_.graph.set_done(id_, bytes); }
+    void finish() const { call_.graph.finish(id_); }
+    void wake() const { call_.graph.wake(id_); }
+
+    // The rest is for signals, sends and waits.
+    Flow& flow() const { return *call_.plan->flows[task_.peer]; }
+    Endpoint& endpoint() const { return flow().peer->endpoint; }
+    Channel& channel(Role role) const { return endpoint().channel(role); }
+    PeerStatus& peer_status() const { return call_.peers[task_.peer]; }
+    // The peer will do nothing more for this call, beyond any writes that it has promised.
+    bool is_peer_gone() const { return endpoint().failed() || peer_status().writes_promised; }
+
+    // Each of these three returns false if the task must wait, and has it woken to try again.
+    bool connect(Role role) const;
+    // Sends an envelope and a payload on the regular or the large-buffer role.
+    bool post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload);
+    // `is_complete` says whether the task's sends on that role have left for good.
+    bool await_completion(Role role, bool is_complete) const;
+    // For a post of the caller's own that found no credit or no room.
+    void await_room(Role role);
+    void count_stall();
+
+    // Queues a CTS, FIN or ACK, and returns its number for roles::control::is_sent.
+    std::uint64_t notify(MessageKind kind, Bytes body = {}, Bytes tail = {}) const;
+    Envelope envelope(MessageKind kind) const;
+
+    // In a rendezvous: the place of this protocol's proposal in the RTS, and whether the message is
+    // too long to be eager. Only then is the large-buffer role connected.
+    std::uint32_t proposal = 0;
+    bool is_long = false;
+
+private:
+    CallState& call_;
+    const Task& task_;
+    TaskId id_;
+    bool has_stalled_ = false;
+};
+
+}  // namespace qpchain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "support/bytes.hpp"
+#include "support/parameter.hpp"
+
+namespace qpchain {
+
+struct EngineOptions {
+    std::uint32_t run_ahead = 256 * KiB;
+    std::uint32_t unexpected_bytes = 32 * MiB;
+    std::uint32_t stall_seconds = 300;
+    // Several application threads may call at once.
+    bool concurrent_callers = false;
+    // Ranks outnumber cores, so spinning only delays the rank that is awaited.
+    bool oversubscribed = false;
+};
+
+inline void declare_parameters(EngineOptions& options, Parameters& parameters) {
+    parameters.push_back(
+        same_on_all_ranks(number_parameter("run_ahead", options.run_ahead, 1 * KiB, 256 * MiB,
+                                           "Eager bytes that a rank may send to one peer, in one "
+                                           "stream of calls, before the peer has consumed them")));
+    parameters.push_back(same_on_all_ranks(
+        number_parameter("unexpected_bytes", options.unexpected_bytes, 64 * KiB, 1 * GiB,
+                         "Eager bytes that a process holds, from all its peers, for calls that it "
+                         "has not started")));
+    parameters.push_back(number_parameter(
+        "stall_seconds", options.stall_seconds, 0, 1'000'000,
+        "Report, once, a collective that has made no progress for this long; 0 turns it off"));
+}
+
+}  // namespace qpchain
