@@ -87,7 +87,7 @@ private:
 };
 
 void run_benchmarks(const Options& options) {
-    Table table(options.csv);
+    ResultTable table(options.csv);
     Speedups speedups;
     for (const Benchmark benchmark : options.benchmarks) {
         const std::string name = name_of(benchmark.collective, benchmark.form);

@@ -15,7 +15,7 @@ namespace {
 double seconds_to_dup_barrier_free(MPI_Comm parent, bool stock, int rounds) {
     MPI_Barrier(parent);
     const double start = seconds_now();
-    for (int round = 0; round < rounds; ++round) MPI_Barrier(Communicator(parent, stock).get());
+    for (int round = 0; round < rounds; ++round) MPI_Barrier(OwnedComm(parent, stock).get());
     return slowest_rank(seconds_now() - start) / rounds;
 }
 
@@ -30,7 +30,7 @@ double resident_bytes() {
 }
 
 // The communicators stay in `kept`, so that the next measurement cannot reuse their memory.
-double bytes_per_idle_communicator(MPI_Comm parent, bool stock, std::vector<Communicator>& kept) {
+double bytes_per_idle_communicator(MPI_Comm parent, bool stock, std::vector<OwnedComm>& kept) {
     constexpr int uncounted = 200;  // these use up memory that is resident but free
     constexpr int counted = 1000;
     double before = 0;
@@ -68,7 +68,7 @@ double idle_threads_load() {
 }  // namespace
 
 void report_costs(const Options& options, double init_seconds) {
-    const std::vector<Communicator> sides = make_sides(options.compare, false);
+    const std::vector<OwnedComm> sides = make_sides(options.compare, false);
     std::vector<std::vector<double>> seconds(sides.size());
     std::vector<double> ratios;
     for (int trial = 0; trial < options.trials; ++trial) {
@@ -77,7 +77,7 @@ void report_costs(const Options& options, double init_seconds) {
                 sides[side].get(), side == 1, options.calls > 0 ? options.calls : 200));
         ratios.push_back(seconds.front().back() / seconds.back().back());
     }
-    std::vector<Communicator> kept;
+    std::vector<OwnedComm> kept;
     std::vector<double> bytes;
     for (std::size_t side = 0; side < sides.size(); ++side)
         bytes.push_back(bytes_per_idle_communicator(sides[side].get(), side == 1, kept));

@@ -12,7 +12,7 @@
 
 namespace qpchain::bench {
 
-Communicator::Communicator(MPI_Comm parent, bool stock) {
+OwnedComm::OwnedComm(MPI_Comm parent, bool stock) {
     MPI_Info info = MPI_INFO_NULL;
     MPI_Info_create(&info);
     MPI_Info_set(info, "qpchain_enable", stock ? "false" : "true");
@@ -20,12 +20,12 @@ Communicator::Communicator(MPI_Comm parent, bool stock) {
     MPI_Info_free(&info);
 }
 
-Communicator::~Communicator() {
+OwnedComm::~OwnedComm() {
     // Freeing is collective, and a rank that has failed is about to abort alone.
     if (handle_ != MPI_COMM_NULL && std::uncaught_exceptions() == 0) MPI_Comm_free(&handle_);
 }
 
-std::vector<Communicator> make_sides(bool compare, bool ring) {
+std::vector<OwnedComm> make_sides(bool compare, bool ring) {
     MPI_Comm parent = MPI_COMM_WORLD;
     if (ring) {
         const std::vector<int> neighbors = ring_neighbors(world_rank(), world_size());
@@ -35,7 +35,7 @@ std::vector<Communicator> make_sides(bool compare, bool ring) {
                                        degree, neighbors.data(), weights.data(), MPI_INFO_NULL, 0,
                                        &parent);
     }
-    std::vector<Communicator> sides;
+    std::vector<OwnedComm> sides;
     sides.emplace_back(parent, false);
     if (compare) sides.emplace_back(parent, true);
     if (ring) MPI_Comm_free(&parent);
@@ -105,7 +105,7 @@ void print(const std::string& text) {
     std::fflush(stdout);
 }
 
-void Table::add_row(const std::string& name, const std::vector<Cell>& cells) {
+void ResultTable::add_row(const std::string& name, const std::vector<Cell>& cells) {
     std::string heading = csv_ ? "name" : "";
     std::string row = csv_ ? name : "";
     for (const Cell& cell : cells) {

@@ -8,15 +8,15 @@
 
 namespace qpchain::bench {
 
-class Communicator {
+class OwnedComm {
 public:
     // A duplicate of `parent`. If `stock`, qpchain passes its calls to the component below.
-    Communicator(MPI_Comm parent, bool stock);
-    Communicator(Communicator&& other) noexcept : handle_(other.handle_) {
+    OwnedComm(MPI_Comm parent, bool stock);
+    OwnedComm(OwnedComm&& other) noexcept : handle_(other.handle_) {
         other.handle_ = MPI_COMM_NULL;
     }
-    Communicator& operator=(Communicator&&) = delete;
-    ~Communicator();
+    OwnedComm& operator=(OwnedComm&&) = delete;
+    ~OwnedComm();
 
     MPI_Comm get() const { return handle_; }
 
@@ -26,7 +26,7 @@ private:
 
 // One side, or for a comparison qpchain's and then the stock one. With `ring`, each has the
 // topology of ring_neighbors.
-std::vector<Communicator> make_sides(bool compare, bool ring);
+std::vector<OwnedComm> make_sides(bool compare, bool ring);
 
 // The ranks before and after `rank`, each named once.
 std::vector<int> ring_neighbors(int rank, int ranks);
@@ -56,9 +56,9 @@ struct Cell {
 };
 
 // Prints rows in OSU's layout, with a heading for each new name, or as one CSV table.
-class Table {
+class ResultTable {
 public:
-    explicit Table(bool csv) : csv_(csv) {}
+    explicit ResultTable(bool csv) : csv_(csv) {}
     void add_row(const std::string& name, const std::vector<Cell>& cells);
 
 private:

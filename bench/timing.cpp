@@ -82,9 +82,9 @@ struct Contender {
 };
 
 std::vector<Contender> prepare(const Options& options, Benchmark benchmark, std::size_t bytes,
-                               const std::vector<Communicator>& sides) {
+                               const std::vector<OwnedComm>& sides) {
     std::vector<Contender> contenders;
-    for (const Communicator& side : sides) {
+    for (const OwnedComm& side : sides) {
         const Workload* rival = contenders.empty() ? nullptr : contenders.front().workload.get();
         auto workload = std::make_unique<Workload>(options, benchmark, bytes, side.get(), rival);
         const int calls = warm_up(options, *workload);
@@ -170,7 +170,7 @@ void sample_overlap(const Options& options, Workload& workload, Application& app
 }  // namespace
 
 Latency measure_latency(const Options& options, Benchmark benchmark, std::size_t bytes,
-                        const std::vector<Communicator>& sides) {
+                        const std::vector<OwnedComm>& sides) {
     const std::vector<Contender> contenders = prepare(options, benchmark, bytes, sides);
     std::vector<std::vector<double>> seconds(sides.size());
     take_turns(options, contenders, [&](std::size_t side) {
@@ -192,7 +192,7 @@ Latency measure_latency(const Options& options, Benchmark benchmark, std::size_t
 }
 
 std::vector<Overlap> measure_overlap(const Options& options, Benchmark benchmark, std::size_t bytes,
-                                     const std::vector<Communicator>& sides) {
+                                     const std::vector<OwnedComm>& sides) {
     const std::vector<Contender> contenders = prepare(options, benchmark, bytes, sides);
     std::vector<Application> applications;
     for (const Contender& contender : contenders) {

@@ -20,7 +20,7 @@ struct Latency {
 };
 
 Latency measure_latency(const Options& options, Benchmark benchmark, std::size_t bytes,
-                        const std::vector<Communicator>& sides);
+                        const std::vector<OwnedComm>& sides);
 
 // Three things are timed in turn: start and wait alone, the application's pause alone, and start,
 // pause and wait together. Each figure is the slowest rank's median, in seconds.
@@ -40,6 +40,6 @@ struct Overlap {
 
 // One for each side.
 std::vector<Overlap> measure_overlap(const Options& options, Benchmark benchmark, std::size_t bytes,
-                                     const std::vector<Communicator>& sides);
+                                     const std::vector<OwnedComm>& sides);
 
 }  // namespace qpchain::bench

@@ -117,7 +117,7 @@ private:
              {levels() && !worth_halving(), "hierarchical", by_level},
              {!worth_halving(), "recursive_doubling", fewest_rounds},
              {nodes_ < ranks_, "hierarchical_lanes",
-              "long message: each rank of a node reduces a lane of it, and shares that"},
+              "long message: each rank of a node reduces a stripe of it, and shares that"},
              {true, "reduce_scatter_allgather", fewest_bytes}});
     }
 

@@ -4,8 +4,8 @@
 //   hello      once: the topology and the settings that must match
 //   identity   once for each transport tried: how to reach this process, or why not
 //   path       for a transport that needs probing: the reports of a PathSearch
-//   offer      for each role and transport tried: a preposted queue pair, or why not
-//   verdict    after two good offers: whether this end connected
+//   address    for each role and transport tried: a preposted queue pair, or why not
+//   verdict    after two good addresses: whether this end connected
 // A refusal at any step moves that role on to the next transport at both ends, so nothing is ever
 // agreed beyond the pair. Nobody posts before both verdicts, when both ends are ready to receive.
 #pragma once

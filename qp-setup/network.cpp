@@ -26,7 +26,8 @@ Endpoint& Network::endpoint_to(PeerId peer) {
         // Watching an endpoint then never allocates, so it is safe in the middle of anything.
         watched_.reserve(endpoints_.capacity());
         // The peer's first OOB messages may have been lost with the rest.
-        if (has_failed_) endpoint->fail("an earlier failure has closed all of this rank's links");
+        if (has_failed_)
+            endpoint->fail("an earlier failure has closed all of this rank's endpoints");
         if (endpoint->location().pid == 0) {
             note_misconfiguration(
                 cat("world rank ", peer, " on host ", endpoint->location().host,

@@ -1,6 +1,7 @@
 noinst_HEADERS += test/cmocka.hpp test/sanitized.hpp
 EXTRA_DIST += test/layers test/apps
 
+include test/roles/Makefile.inc
 include test/unit/Makefile.inc
 include test/kernels/Makefile.inc
 include test/collectives/Makefile.inc

@@ -1,8 +1,8 @@
-// Each fragment of a task has two moments: it begins (a send offers it, a wait accepts it) and it
-// ends (it has left, or has been stored). Every rule of the engine says that one moment of
+// Each fragment of a task has two moments: it begins (a send announces it, a wait accepts it) and
+// it ends (it has left, or has been stored). Every rule of the engine says that one moment of
 // fragment f comes before another of
 //
-//   the same fragment     a fragment edge; a wait accepts what is offered; a send ends only once
+//   the same fragment     a fragment edge; a wait accepts what is announced; a send ends only once
 //                         its wait has accepted, since nothing is buffered
 //   fragment f + 1        a task takes its fragments in turn; an exchange edge lets a wait accept
 //                         one fragment more than has been sent; shared sends keep in step

@@ -28,7 +28,7 @@ public:
     }
 
 private:
-    using Link = std::tuple<TaskId, TaskId, Edge>;
+    using RecordedEdge = std::tuple<TaskId, TaskId, Edge>;
 
     void require(bool holds, std::string_view what) const {
         if (!holds) throw fault(rank_, id_, what);
@@ -112,8 +112,8 @@ private:
     const Chain& chain_;
     Rank rank_;
     TaskId id_ = 0;
-    std::vector<Link> forward_;
-    std::vector<Link> backward_;
+    std::vector<RecordedEdge> forward_;
+    std::vector<RecordedEdge> backward_;
     std::map<std::uint32_t, const Task*> shares_;
 };
 

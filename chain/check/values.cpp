@@ -19,7 +19,7 @@ void learn(Started& known, const Started& news) {
     for (std::size_t i = 0; i < news.size(); ++i) known[i] |= news[i];
 }
 
-struct Message {
+struct SentValues {
     bool arrived = false;
     Value value;
     Started started;
@@ -29,7 +29,7 @@ struct RankRun {
     SymbolicMemory memory;
     SymbolicMemory writable;  // holds something wherever an output lies
     TaskId next = 0;
-    std::vector<Message> by_task;
+    std::vector<SentValues> by_task;
     std::map<std::uint32_t, Value> shared;
 };
 
@@ -85,7 +85,7 @@ public:
         }
         if (!contract_.synchronises) return;
         Started started = only(rank);
-        for (const Message& task : runs_[rank].by_task) learn(started, task.started);
+        for (const SentValues& task : runs_[rank].by_task) learn(started, task.started);
         for (std::size_t other = 0; other < runs_.size(); ++other) {
             if ((started[other / 64] >> other % 64 & 1) != 0) continue;
             throw Error(cat("rank ", rank, " may finish before rank ", other, " has started"));
@@ -105,7 +105,7 @@ private:
         RankRun& run = runs_[static_cast<std::size_t>(rank)];
         for (; run.next < chain.tasks.size(); ++run.next) {
             const Task& task = chain.tasks[run.next];
-            Message& message = run.by_task[run.next];
+            SentValues& message = run.by_task[run.next];
             if (task.kind == TaskKind::wait && !message.arrived) return;
 
             // News travels along edges only: list order binds just the fast path.

@@ -6,8 +6,8 @@
 namespace qpchain::builders {
 namespace {
 
-// Ranks of a node that read a lane from one shared copy.
-constexpr Rank lane_sharers = 16;
+// Ranks of a node that read a stripe from one shared copy.
+constexpr Rank stripe_sharers = 16;
 
 // One round for each bit, each moving the whole vector.
 void double_among(ChainBuilder& chain, const Group& group, Region input, Region result) {
@@ -65,25 +65,25 @@ void allreduce_hierarchical(ChainBuilder& chain, const Call& call) {
                       [&](Region partial) { double_among(chain, nodes.heads, partial, result); });
 }
 
-// Each node halves the vector into as many lanes as the smallest node can staff. The ranks that
-// hold the same lane on all nodes then reduce it among themselves, so that every core reduces and
-// a node's link carries the vector only twice, whatever the placement. The finished lanes are
+// Each node halves the vector into as many stripes as the smallest node can staff. The ranks that
+// hold the same stripe on all nodes then reduce it among themselves, so that every core reduces and
+// a node's link carries the vector only twice, whatever the placement. The finished stripes are
 // shared within the node.
 void allreduce_hierarchical_lanes(ChainBuilder& chain, const Call& call) {
     const Topology* topology = call.topology.get();
-    const Rank lanes = power_of_two_within(topology ? topology->smallest_node() : call.size);
+    const Rank stripes = power_of_two_within(topology ? topology->smallest_node() : call.size);
     const Group node = node_group(call);
-    const Tier tier = fold(node, {{node.size, lanes}});
-    Group lane = node.part({node.me, 1});
+    const Tier tier = fold(node, {{node.size, stripes}});
+    Group stripe = node.part({node.me, 1});
     if (topology) {
-        lane = {topology->node_count(), topology->seat(call.rank).node, [&](Rank index) {
-                    const Group there = group_of(topology->node(index).ranks, 0);
-                    return there[Slots{{there.size, lanes}}.start(tier.heads.me)];
-                }};
+        stripe = {topology->node_count(), topology->seat(call.rank).node, [&](Rank index) {
+                      const Group there = group_of(topology->node(index).ranks, 0);
+                      return there[Subgroups{{there.size, stripes}}.start(tier.heads.me)];
+                  }};
     }
     halve_and_regather(chain, tier, input_of(call), result_of(call), call.element_bytes,
-                       lane_sharers, [&](Region piece, Region target) {
-                           halve_among(chain, lane, piece, target, call.element_bytes);
+                       stripe_sharers, [&](Region piece, Region target) {
+                           halve_among(chain, stripe, piece, target, call.element_bytes);
                        });
 }
 

@@ -47,8 +47,8 @@ void alltoall_bruck(ChainBuilder& chain, const Call& call) {
     if (call.size <= 3) return alltoall_pairwise(chain, call);  // no two blocks share a hop
     const Group group = everyone(call);
     const auto size = static_cast<std::size_t>(call.size);
-    const Pieces slots = equal_pieces(call.bytes);
-    const View outgoing = chain.scratch(slots.start(call.size / 2));
+    const Pieces blocks = equal_pieces(call.bytes);
+    const View outgoing = chain.scratch(blocks.start(call.size / 2));
 
     std::vector<Region> travelling(size);  // by d
     for (std::size_t d = 0; d < size; ++d) {
@@ -57,12 +57,12 @@ void alltoall_bruck(ChainBuilder& chain, const Call& call) {
     for (std::size_t hop = 1; hop < size; hop *= 2) {
         std::vector<std::size_t> hopping;
         for (std::size_t d = hop; d < size; d = (d + 1) | hop) hopping.push_back(d);
-        const Block message = slots[Span{0, static_cast<Rank>(hopping.size())}];
+        const Block message = blocks[Span{0, static_cast<Rank>(hopping.size())}];
         const View landed = chain.scratch(message.bytes);
-        Rank slot = 0;
+        Rank position = 0;
         for (const std::size_t d : hopping) {
-            chain.copy(outgoing[slots[slot]], travelling[d]);
-            travelling[d] = landed[slots[slot++]];
+            chain.copy(outgoing[blocks[position]], travelling[d]);
+            travelling[d] = landed[blocks[position++]];
         }
         chain.send(group.ahead(static_cast<Rank>(hop)), outgoing[message]);
         chain.wait(group.behind(static_cast<Rank>(hop)), landed[message]);

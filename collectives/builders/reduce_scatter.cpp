@@ -31,12 +31,12 @@ struct Scattering {
 }  // namespace
 
 // Halving from the lowest bit up keeps rank order, but leaves each head with the blocks of the
-// slot whose number is its own reversed. One more message takes each block home.
+// subgroup whose number is its own reversed. One more message takes each block home.
 void reduce_scatter_recursive_halving(ChainBuilder& chain, const Call& call) {
     const Scattering vector(call);
     const Group group = everyone(call);
-    const Slots slots = power_of_two_slots(group);
-    const Tier tier = fold(group, slots);
+    const Subgroups subgroups = power_of_two_subgroups(group);
+    const Tier tier = fold(group, subgroups);
     const Group& heads = tier.heads;
     const Rank reversed = pieces_kept(heads.size, heads.me, heads.size).first;
 
@@ -44,7 +44,7 @@ void reduce_scatter_recursive_halving(ChainBuilder& chain, const Call& call) {
     const Region accumulator = chain.scratch(paired ? vector.input.bytes : 0);
     const Region partial = reduce_up(chain, tier.up, vector.input, accumulator);
     if (tier.is_head()) {
-        const Pieces shares = vector.pieces.by_slot(slots);
+        const Pieces shares = vector.pieces.by_subgroup(subgroups);
         std::optional<Region> last;
         if (reversed == heads.me && !paired && vector.can_reduce_into_result())
             last = vector.result;
@@ -53,7 +53,7 @@ void reduce_scatter_recursive_halving(ChainBuilder& chain, const Call& call) {
 
         const View reduced(reduce_by_halving(chain, heads, shares, partial, work, last),
                            shares.start(reversed));
-        for (Rank rank = slots[reversed].first; rank < slots[reversed].end(); ++rank) {
+        for (Rank rank = subgroups[reversed].first; rank < subgroups[reversed].end(); ++rank) {
             chain.send(rank, reduced[vector.pieces[rank]]);
         }
     }

@@ -146,7 +146,7 @@ double EventModel::cpu_time(const Job& job, std::uint64_t bytes) const {
 void EventModel::unblock(JobId id) {
     const Job& job = jobs_[id];
     if (job.kind == TaskKind::send && needs_handshake(job)) {
-        return events_.push({now_ + notice_time(job), id, Happening::offered});
+        return events_.push({now_ + notice_time(job), id, Happening::rts_arrived});
     }
     open(id);
     if (job.kind == TaskKind::wait && needs_handshake(job)) answer_if_ready(job.other_end);
@@ -154,8 +154,8 @@ void EventModel::unblock(JobId id) {
 
 void EventModel::answer_if_ready(JobId send) {
     const Job& job = jobs_[send];
-    if (job.offered && jobs_[job.other_end].open) {
-        events_.push({now_ + notice_time(job), send, Happening::answered});
+    if (job.has_rts && jobs_[job.other_end].open) {
+        events_.push({now_ + notice_time(job), send, Happening::cts_arrived});
     }
 }
 
@@ -239,11 +239,11 @@ double EventModel::run() {
         events_.pop();
         now_ = event.time;
         switch (event.what) {
-            case Happening::offered:
-                jobs_[event.job].offered = true;
+            case Happening::rts_arrived:
+                jobs_[event.job].has_rts = true;
                 answer_if_ready(event.job);
                 break;
-            case Happening::answered: open(event.job); break;
+            case Happening::cts_arrived: open(event.job); break;
             case Happening::reached_port: reach_port(event.job); break;
             case Happening::arrived: arrive(event.job); break;
             case Happening::fragment_done: finish_fragment(event.job); break;

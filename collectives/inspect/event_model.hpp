@@ -51,7 +51,7 @@ private:
         Level level = Level::domain;
         bool reduces : 1 = false;
         bool staged : 1 = false;   // by an earlier send of its share
-        bool offered : 1 = false;  // a long send whose offer has reached the other end
+        bool has_rts : 1 = false;  // a long send whose RTS has reached the other end
         bool open : 1 = false;     // past its whole edges and any handshake
         bool busy : 1 = false;
         bool touched : 1 = false;  // waits: something has arrived
@@ -62,7 +62,13 @@ private:
         JobId whole : 1;
     };
 
-    enum class Happening : std::uint8_t { offered, answered, reached_port, arrived, fragment_done };
+    enum class Happening : std::uint8_t {
+        rts_arrived,
+        cts_arrived,
+        reached_port,
+        arrived,
+        fragment_done
+    };
     struct Event {
         double time;
         JobId job;

@@ -26,7 +26,7 @@ struct Machine {
     std::uint64_t copy_bandwidth = 12800;
     std::uint64_t reduce_bandwidth = 12800;
     std::uint64_t task_overhead = 10;  // of a copy or a reduce
-    // A longer send is offered first, and starts when its wait has answered.
+    // A longer send starts after an RTS and a CTS.
     std::uint64_t eager_bytes = 8 * KiB;
 };
 

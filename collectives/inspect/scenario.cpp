@@ -49,7 +49,7 @@ std::shared_ptr<const Topology> topology_of(const Scenario& scenario) {
                         "-byte elements"));
     }
 
-    const patterns::Slots by_node{{scenario.ranks, scenario.nodes}};
+    const patterns::Subgroups by_node{{scenario.ranks, scenario.nodes}};
     std::vector<std::uint32_t> nodes;
     std::vector<std::uint32_t> domains;
     for (Rank rank = 0; rank < scenario.ranks; ++rank) {

@@ -34,16 +34,16 @@ void bruck_allgather(ChainBuilder& chain, const Group& group, const Pieces& piec
 
 void doubling_allgather(ChainBuilder& chain, const Group& group, const Pieces& pieces, Region own,
                         View all) {
-    const Slots slots = power_of_two_slots(group);
-    const Tier tier = fold(group, slots);
+    const Subgroups subgroups = power_of_two_subgroups(group);
+    const Tier tier = fold(group, subgroups);
     const Group& heads = tier.heads;
-    const Pieces shares = pieces.by_slot(slots);
+    const Pieces shares = pieces.by_subgroup(subgroups);
     const auto held_by = [&](Rank head, Rank distance) {
         return all[shares[Span{head - head % distance, distance}]];
     };
 
     if (tier.is_head()) {
-        const bool paired = slots[heads.me].count == 2;
+        const bool paired = subgroups[heads.me].count == 2;
         if (!paired && heads.size > 1) chain.send(heads[heads.me ^ 1], own);
         chain.copy(all[pieces[group.me]], own);
         if (paired) chain.wait(group[group.me + 1], all[pieces[group.me + 1]]);

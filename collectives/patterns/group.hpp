@@ -65,8 +65,10 @@ struct EvenSplit {
     Count start(Count part) const { return part * (total / parts) + std::min(part, total % parts); }
 };
 
-struct Slots : EvenSplit<Rank> {
-    Span operator[](Rank slot) const { return {start(slot), start(slot + 1) - start(slot)}; }
+struct Subgroups : EvenSplit<Rank> {
+    Span operator[](Rank subgroup) const {
+        return {start(subgroup), start(subgroup + 1) - start(subgroup)};
+    }
     // Needs total >= parts.
     Rank holding(Rank member) const {
         const Rank shorter = total / parts;

@@ -22,9 +22,9 @@ struct Pieces {
     }
     Block operator[](Rank piece) const { return (*this)[Span{piece, 1}]; }
 
-    // One piece for each slot, made of its members' pieces. Refers to this object.
-    Pieces by_slot(Slots slots) const {
-        return {[this, slots](Rank slot) { return start(slots.start(slot)); }};
+    // One piece for each subgroup, made of its members' pieces. Refers to this object.
+    Pieces by_subgroup(Subgroups subgroups) const {
+        return {[this, subgroups](Rank subgroup) { return start(subgroups.start(subgroup)); }};
     }
 };
 

@@ -17,23 +17,24 @@ Tree tree_for(const Group& group, Rank root, std::uint64_t bytes) {
                                      : kary_tree(group, root, 2);
 }
 
-Tier one_team(const Group& team, Rank head, std::uint64_t bytes = 0) {
-    return {tree_for(team, head, bytes),
-            kary_tree(team, head, readers_in_domain),
-            {1, 0, [rank = team[head]](Rank) { return rank; }}};
+Tier one_subgroup(const Group& subgroup, Rank head, std::uint64_t bytes = 0) {
+    return {tree_for(subgroup, head, bytes),
+            kary_tree(subgroup, head, readers_in_domain),
+            {1, 0, [rank = subgroup[head]](Rank) { return rank; }}};
 }
 
 }  // namespace
 
-Tier fold(const Group& group, Slots slots, Rank root) {
-    const Rank slot = slots.holding(group.me);
-    const Rank root_slot = slots.holding(root);
-    const Span team = slots[slot];
-    Tier tier = one_team(group.part(team), slot == root_slot ? root - team.first : 0);
-    tier.heads = {slots.parts, slot, [group, slots, root, root_slot](Rank index) {
-                      return group[index == root_slot ? root : slots.start(index)];
+Tier fold(const Group& group, Subgroups subgroups, Rank root) {
+    const Rank subgroup = subgroups.holding(group.me);
+    const Rank root_subgroup = subgroups.holding(root);
+    const Span members = subgroups[subgroup];
+    Tier tier =
+        one_subgroup(group.part(members), subgroup == root_subgroup ? root - members.first : 0);
+    tier.heads = {subgroups.parts, subgroup, [group, subgroups, root, root_subgroup](Rank index) {
+                      return group[index == root_subgroup ? root : subgroups.start(index)];
                   }};
-    tier.root = root_slot;
+    tier.root = root_subgroup;
     return tier;
 }
 
@@ -48,7 +49,7 @@ Group node_group(const Call& call) {
 }
 
 Tier by_node(const Call& call, Rank root) {
-    if (!call.topology) return one_team(everyone(call), root, call.bytes);
+    if (!call.topology) return one_subgroup(everyone(call), root, call.bytes);
     const Topology& topology = *call.topology;
     const Rank root_node = topology.seat(root).node;
     const Topology::Seat& me = topology.seat(call.rank);
@@ -69,13 +70,13 @@ Tier by_node(const Call& call, Rank root) {
                            ? head
                            : node.domains[static_cast<std::size_t>(index)].front();
             }};
-        tier = one_team(domain, me.domain == head_seat.domain ? head_seat.index_in_domain : 0,
-                        call.bytes);
+        tier = one_subgroup(domain, me.domain == head_seat.domain ? head_seat.index_in_domain : 0,
+                            call.bytes);
         stack(tier.up, tree_for(domain_heads, head_seat.domain, call.bytes));
         stack(tier.down, kary_tree(domain_heads, head_seat.domain, readers_across_domains));
     } else {
         // Going by domain would break rank order. Only this node's ranks need to know.
-        tier = one_team(node_group(call), head_seat.index_in_node, call.bytes);
+        tier = one_subgroup(node_group(call), head_seat.index_in_node, call.bytes);
     }
     tier.heads = heads;
     tier.root = root_node;

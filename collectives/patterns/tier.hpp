@@ -1,5 +1,6 @@
 // A tier stands between a group and a pattern that only some of it should play: the members form
-// teams, each team works up a tree to its head, the heads play, and the outcome comes back down.
+// subgroups, each subgroup works up a tree to its head, the heads play, and the outcome comes back
+// down.
 #pragma once
 
 #include "collectives/patterns/tree.hpp"
@@ -10,26 +11,27 @@ namespace qpchain::patterns {
 struct Tier {
     Tree up;
     Tree down;
-    // One member a team; `me` is this rank's team, whether or not it is the head.
+    // One member a subgroup; `me` is this rank's subgroup, whether or not it is the head.
     Group heads;
-    // The team of the root, which is its head. Other teams are headed by their first member.
+    // The subgroup of the root, which is its head. Other subgroups are headed by their first
+    // member.
     Rank root = 0;
 
     bool is_head() const { return up.is_root(); }
 };
 
-// The slots are the teams. This fits any group to a pattern that needs, say, a power of two.
-Tier fold(const Group& group, Slots slots, Rank root = 0);
+// Fits any group to a pattern that needs, say, a power of two.
+Tier fold(const Group& group, Subgroups subgroups, Rank root = 0);
 
-inline Slots power_of_two_slots(const Group& group) {
+inline Subgroups power_of_two_subgroups(const Group& group) {
     return {{group.size, power_of_two_within(group.size)}};
 }
 
 inline Tier fold_to_power_of_two(const Group& group, Rank root = 0) {
-    return fold(group, power_of_two_slots(group), root);
+    return fold(group, power_of_two_subgroups(group), root);
 }
 
-// The nodes are the teams, and their trees cross between domains once for each domain.
+// The nodes are the subgroups, and their trees cross between domains once for each domain.
 Tier by_node(const Call& call, Rank root = 0);
 
 // A tree over the heads of the nodes, fit for a message of this length.

@@ -17,8 +17,8 @@ std::vector<Span> runs_around(Rank head, Span span, Rank arity) {
         const auto fair = static_cast<Rank>(std::int64_t{arity} * below / (below + above));
         lower_runs = std::clamp(fair, 1, arity - 1);
     }
-    const Slots lower{{below, std::min(lower_runs, below)}};
-    const Slots upper{{above, std::min(arity - lower.parts, above)}};
+    const Subgroups lower{{below, std::min(lower_runs, below)}};
+    const Subgroups upper{{above, std::min(arity - lower.parts, above)}};
 
     std::vector<Span> runs;
     for (Rank i = lower.parts - 1; i >= 0; --i) {

@@ -1,4 +1,6 @@
 // Derived datatypes and user operations.
+#include <sys/resource.h>
+
 #include <numeric>
 
 #include "test/mpi/harness.hpp"
@@ -174,6 +176,58 @@ const Case odd_types("odd_types", [] {
         expect(kept == rank, "an empty broadcast wrote something");
         for (MPI_Datatype* type : {&absolute, &backwards, &nothing}) MPI_Type_free(type);
     }
+});
+
+// Fragments and an algorithm's pieces cut through the doubles, which Open MPI packs only whole. The
+// amount is in MiB. No rank may need a second copy of the message.
+const Case long_structures("long_structures", 24, [](int mebibytes) {
+    struct Record {
+        char letter;
+        double number;
+        short digit;
+        bool operator==(const Record&) const = default;
+    };
+    const Group group(Neighbourhood::none);
+    MPI_Datatype fields = MPI_DATATYPE_NULL;
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    const std::array lengths{1, 1, 1};
+    const std::array<MPI_Aint, 3> offsets{offsetof(Record, letter), offsetof(Record, number),
+                                          offsetof(Record, digit)};
+    const std::array<MPI_Datatype, 3> types{MPI_CHAR, MPI_DOUBLE, MPI_SHORT};
+    MPI_Type_create_struct(3, lengths.data(), offsets.data(), types.data(), &fields);
+    MPI_Type_create_resized(fields, 0, sizeof(Record), &type);
+    MPI_Type_commit(&type);
+    const auto record = [](int from, int i) {
+        return Record{static_cast<char>(i % 101), i / 3.0 + from, static_cast<short>(i % 30'011)};
+    };
+    const int block = mebibytes * (1 << 20) / 11 / group.size;
+    const int count = block * group.size;
+    std::vector<Record> own(count);
+    std::vector<Record> all(count);
+    for (int i = 0; i < count; ++i) own[i] = record(group.rank, i);
+    const auto expect_all = [&](const char* call, const std::function<Record(int)>& wanted) {
+        int i = 0;
+        while (i < count && all[i] == wanted(i)) ++i;
+        expect(i == count, cat(call, " has record ", i, " wrong"));
+    };
+    const auto peak_kib = [] {
+        rusage usage{};
+        getrusage(RUSAGE_SELF, &usage);
+        return usage.ru_maxrss;
+    };
+    const long before = peak_kib();
+    if (group.rank == 1) std::copy(own.begin(), own.end(), all.begin());
+    bcast(all.data(), count, type, 1, group.comm);
+    expect_all("bcast", [&](int i) { return record(1, i); });
+    allgather(own.data(), block, type, all.data(), block, type, group.comm);
+    expect_all("allgather", [&](int i) { return record(i / block, i % block); });
+    alltoall.run(Form::nonblocking, own.data(), block, type, all.data(), block, type, group.comm);
+    expect_all("ialltoall",
+               [&](int i) { return record(i / block, group.rank * block + i % block); });
+    expect(peak_kib() - before < mebibytes * 1024 * 2 / 3,
+           cat("it took ", peak_kib() - before, " KiB"));
+    MPI_Type_free(&type);
+    MPI_Type_free(&fields);
 });
 
 }  // namespace

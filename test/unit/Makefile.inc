@@ -15,12 +15,14 @@ check_PROGRAMS += test/unit/engine_test test/unit/threads_test
 TESTS += test/unit/engine_test test/unit/threads_test
 test_unit_engine_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp \
     test/unit/collective_cases.cpp \
+    test/unit/core_cases.cpp test/unit/harness/toy_mpi.hpp \
     test/unit/fault_cases.cpp \
     test/unit/resource_cases.cpp \
+    test/unit/scheduler_cases.cpp \
     test/unit/settings_cases.cpp \
     test/unit/transport_cases.cpp
 test_unit_engine_test_LDADD = \
-    $(harness_libraries) libtransport_contract.la $(SETTINGS_LIBS) $(CMOCKA_LIBS)
+    $(harness_libraries) libtransport_contract.la $(CORE_LIBS) $(CMOCKA_LIBS)
 test_unit_threads_test_SOURCES = $(case_runner) test/unit/thread_cases.cpp
 test_unit_threads_test_LDADD = $(harness_libraries) libsupport.la $(CMOCKA_LIBS)
 

@@ -121,6 +121,49 @@ TEST_CASE(a_sender_runs_ahead_only_so_far) {
     EXPECT(cluster[0].counters().credit_stalls > 0);
 }
 
+TEST_CASE(unexpected_data_has_one_bound_and_is_given_back) {
+    constexpr std::int64_t bound = 24 * MiB;
+    constexpr Rank size = 4;
+    Cluster cluster({.size = size, .media = {Medium::shm}, .engine = {.unexpected_bytes = bound}});
+    Schedule schedule(cluster);
+    // Run-ahead alone would let 36 MiB gather at the root: 50 streams from each of 3 peers.
+    const auto calls = same_calls({.collective = Collective::gather, .bytes = 60'000}, size);
+    const Algorithm& linear = find_algorithm(Collective::gather, "linear");
+    for (int stream = 0; stream < 50; ++stream)
+        schedule.add(schedule.add_series(Form::blocking), calls, &linear, 4);
+    const std::int64_t before = heap.live_bytes;
+    // The root polls, and so empties its queues, but does not start its calls.
+    schedule.pause(0);
+    for (int turn = 0; turn < 40'000; ++turn) {
+        schedule.turns(1);
+        cluster[0].take_turn();
+    }
+    EXPECT(heap.live_bytes - before > bound / 3);
+    EXPECT(heap.live_bytes - before < bound);
+    schedule.pause(0, false);
+    schedule.run();
+    // Each process keeps up to 8 MiB for the next burst.
+    EXPECT(heap.live_bytes - before < std::int64_t{10 * MiB});
+}
+
+TEST_CASE(a_peer_that_runs_short_gets_a_larger_allowance) {
+    // Its even share of this is 4 KiB.
+    Cluster cluster({.size = 9, .media = {Medium::shm}, .engine = {.unexpected_bytes = 64 * KiB}});
+    Schedule schedule(cluster);
+    Series& series = schedule.add_series(Form::blocking, {0, 1});
+    const auto calls = same_calls({.collective = Collective::bcast, .bytes = 6000}, 2);
+    schedule.add(series, calls);
+    schedule.keep_polling();
+    schedule.run();
+    schedule.turns(2000);
+    // Now the root needs no answer.
+    Exercise& second = schedule.add(series, calls);
+    schedule.pause(1);
+    schedule.run_until([&] { return second[0].rounds_ended() == 1; });
+    schedule.pause(1, false);
+    schedule.run();
+}
+
 TEST_CASE(only_the_peers_and_roles_that_a_chain_touches_are_connected) {
     Cluster cluster({.size = 16});
     Schedule schedule(cluster);

@@ -37,7 +37,7 @@ bool read_process(pid_t process, std::span<std::byte> target, std::uint64_t addr
     return attach(process_vm_readv, process, target, address);
 }
 
-Ring::Ring(Segment& segment, const RingShape& shape, TransportCounters& counters)
+IncomingRing::IncomingRing(Segment& segment, const RingShape& shape, TransportCounters& counters)
     : shape_(shape),
       bytes_(round_to_pages(shape.bytes())),
       memory_(segment.reserve(bytes_)),
@@ -45,12 +45,12 @@ Ring::Ring(Segment& segment, const RingShape& shape, TransportCounters& counters
     counters_.receive_memory_bytes += bytes_;
 }
 
-Ring::~Ring() {
+IncomingRing::~IncomingRing() {
     counters_.receive_memory_bytes -= bytes_;
 }
 
-RingPair::RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
-                   BufferPool& pool)
+RingPair::RingPair(const QpAttributes& attributes, const IncomingRing& incoming,
+                   const Neighbour& neighbour, BufferPool& pool)
     : shape_(incoming.shape()), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
     in_.start(incoming.memory().data() + line_pair, shape_.slots, shape_.slot_bytes);
     // Even an empty receive is a slot.

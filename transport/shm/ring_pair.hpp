@@ -19,10 +19,10 @@ struct Neighbour {
 };
 
 // The incoming ring. A posted receive is a free slot, so posting has nothing left to do.
-class Ring final : public ReceiveQueue {
+class IncomingRing final : public ReceiveQueue {
 public:
-    Ring(Segment& segment, const RingShape& shape, TransportCounters& counters);
-    ~Ring() override;
+    IncomingRing(Segment& segment, const RingShape& shape, TransportCounters& counters);
+    ~IncomingRing() override;
 
     void post(std::uint32_t /*count*/) override {}
     const Mapping& memory() const { return memory_; }
@@ -37,8 +37,8 @@ private:
 
 class RingPair final : public QueuePair {
 public:
-    RingPair(const QpAttributes& attributes, const Ring& incoming, const Neighbour& neighbour,
-             BufferPool& pool);
+    RingPair(const QpAttributes& attributes, const IncomingRing& incoming,
+             const Neighbour& neighbour, BufferPool& pool);
     ~RingPair() override;
 
     Blob address() const override;
@@ -107,7 +107,7 @@ private:
     SlotCursor in_;
     std::uint32_t peeked_buffer_ = no_buffer;  // a ping-pong buffer by this end's number
     std::uint64_t finished_buffers_ = 0;
-    const Ring& incoming_;
+    const IncomingRing& incoming_;
     const Neighbour& neighbour_;
     BufferPool& pool_;
     Mapping outgoing_;

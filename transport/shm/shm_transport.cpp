@@ -11,7 +11,7 @@ namespace qpchain {
 namespace shm {
 namespace {
 
-struct Identity {
+struct ProcessIdentity {
     // Random. Finding it proves that a process number means the same to both sides.
     std::uint64_t cookie;
     std::uint64_t cookie_address;
@@ -38,12 +38,12 @@ public:
     std::string describe() const override { return "shared memory in " + options_.directory; }
 
     Blob identity() const override {
-        return blob_of(Identity{cookie_, reinterpret_cast<std::uintptr_t>(&cookie_), getpid(),
-                                segment_.descriptor(), under_memcheck_});
+        return blob_of(ProcessIdentity{cookie_, reinterpret_cast<std::uintptr_t>(&cookie_),
+                                       getpid(), segment_.descriptor(), under_memcheck_});
     }
 
     void add_peer(PeerId peer, Bytes identity) override {
-        const auto theirs = take<Identity>(identity);
+        const auto theirs = take<ProcessIdentity>(identity);
         if (!theirs || !identity.empty()) throw Error("the peer's shm identity is malformed");
         Neighbour neighbour{
             theirs->process, theirs->descriptor,
@@ -68,7 +68,7 @@ public:
         const std::size_t extra = round_to_pages(shape.bytes()) - bare_bytes;
         if (extra > 0 && extra <= ping_pong_bytes_left_) {
             try {
-                auto ring = std::make_unique<Ring>(segment_, shape, counters_);
+                auto ring = std::make_unique<IncomingRing>(segment_, shape, counters_);
                 ping_pong_bytes_left_ -= extra;
                 return ring;
             } catch (const Error&) {
@@ -76,12 +76,12 @@ public:
             }
         }
         shape.ping_pongs = 0;
-        return std::make_unique<Ring>(segment_, shape, counters_);
+        return std::make_unique<IncomingRing>(segment_, shape, counters_);
     }
 
     std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
                                                  ReceiveQueue& receives) override {
-        return std::make_unique<RingPair>(attributes, static_cast<Ring&>(receives),
+        return std::make_unique<RingPair>(attributes, static_cast<IncomingRing&>(receives),
                                           neighbours_.at(peer), pool_);
     }
 

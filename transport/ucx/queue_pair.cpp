@@ -143,8 +143,8 @@ void UcxQueuePair::fail(const std::string& cause) {
 
 bool UcxQueuePair::peek(Arrival& arrival, std::size_t header_bytes) {
     if (arrivals_.empty() || !arrivals_.front().complete) return false;
-    const Slot& slot = arrivals_.front();
-    arrival = split_arrival({slot.buffer, slot.bytes}, header_bytes, slot.immediate);
+    const PostedReceive& posted = arrivals_.front();
+    arrival = split_arrival({posted.buffer, posted.bytes}, header_bytes, posted.immediate);
     return true;
 }
 
@@ -160,22 +160,22 @@ void UcxQueuePair::receive(const FrameHeader& header, Bytes body) {
     if (header.kind == FrameKind::departed) return connection_.expect_departure();
     if (header.kind == FrameKind::closed) return fail("the peer closed its end");
     if (!failure_.empty()) return;
-    Slot* slot = slot_for(header.sequence);
-    if (!slot) return fail("a message came for which no receive was posted");
-    slot->immediate = header.immediate;
+    PostedReceive* posted = receive_for(header.sequence);
+    if (!posted) return fail("a message came for which no receive was posted");
+    posted->immediate = header.immediate;
     switch (header.kind) {
-        case FrameKind::send: receive_send(*slot, body); break;
-        case FrameKind::piece: receive_piece(*slot, body); break;
-        case FrameKind::written: slot->complete = true; break;
+        case FrameKind::send: receive_send(*posted, body); break;
+        case FrameKind::piece: receive_piece(*posted, body); break;
+        case FrameKind::written: posted->complete = true; break;
         default: fail("a frame of an unknown kind came");
     }
-    if (slot->complete && (board_.ready_peers.empty() || board_.ready_peers.back() != peer_)) {
+    if (posted->complete && (board_.ready_peers.empty() || board_.ready_peers.back() != peer_)) {
         board_.ready_peers.push_back(peer_);
     }
 }
 
 // A frame that overtakes others also takes the receives that they will use.
-UcxQueuePair::Slot* UcxQueuePair::slot_for(std::uint32_t sequence) {
+UcxQueuePair::PostedReceive* UcxQueuePair::receive_for(std::uint32_t sequence) {
     const std::size_t position = sequence - oldest_arrival_;
     if (position >= arrivals_.size()) {
         if (!receives_.use_receives(position + 1 - arrivals_.size())) return nullptr;
@@ -184,27 +184,27 @@ UcxQueuePair::Slot* UcxQueuePair::slot_for(std::uint32_t sequence) {
     return arrivals_[position].complete ? nullptr : &arrivals_[position];
 }
 
-void UcxQueuePair::receive_send(Slot& slot, Bytes body) {
+void UcxQueuePair::receive_send(PostedReceive& posted, Bytes body) {
     if (body.size() > attributes_.buffer_bytes) {
         return fail(cat("a message of ", body.size(), " bytes is longer than a receive"));
     }
     if (!body.empty()) {
-        slot.buffer = receives_.take_buffer();
-        std::memcpy(slot.buffer, body.data(), body.size());
+        posted.buffer = receives_.take_buffer();
+        std::memcpy(posted.buffer, body.data(), body.size());
     }
-    slot.bytes = static_cast<std::uint32_t>(body.size());
-    slot.complete = true;
+    posted.bytes = static_cast<std::uint32_t>(body.size());
+    posted.complete = true;
 }
 
-void UcxQueuePair::receive_piece(Slot& slot, Bytes body) {
+void UcxQueuePair::receive_piece(PostedReceive& posted, Bytes body) {
     const auto piece = take<PieceHeader>(body);
     std::byte* target = piece ? board_.regions.target_of(*piece, body.size()) : nullptr;
-    if (!target || slot.written + body.size() > piece->write_bytes) {
+    if (!target || posted.written + body.size() > piece->write_bytes) {
         return fail("the peer wrote outside registered memory");
     }
     std::memcpy(target, body.data(), body.size());
-    slot.written += body.size();
-    slot.complete = slot.written == piece->write_bytes;
+    posted.written += body.size();
+    posted.complete = posted.written == piece->write_bytes;
 }
 
 }  // namespace qpchain::ucx

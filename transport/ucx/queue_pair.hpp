@@ -69,7 +69,7 @@ public:
     bool may_receive() const { return peer_id_ && !peer_is_done_ && connection_.failure().empty(); }
 
 private:
-    struct Slot {
+    struct PostedReceive {
         std::byte* buffer = nullptr;
         std::uint32_t bytes = 0;
         std::uint32_t immediate = 0;
@@ -85,9 +85,9 @@ private:
     }
     FrameHeader begin_post(FrameKind kind, std::uint32_t immediate, std::size_t frames);
     void write_by_message(const Write& write, std::uint64_t region);
-    Slot* slot_for(std::uint32_t sequence);
-    void receive_send(Slot& slot, Bytes body);
-    void receive_piece(Slot& slot, Bytes body);
+    PostedReceive* receive_for(std::uint32_t sequence);
+    void receive_send(PostedReceive& posted, Bytes body);
+    void receive_piece(PostedReceive& posted, Bytes body);
 
     Switchboard& board_;
     Connection& connection_;
@@ -100,7 +100,7 @@ private:
 
     Fifo<std::size_t> frames_to_leave_;  // for each post after retired_
     Ticket last_write_ = 0;
-    Fifo<Slot> arrivals_;
+    Fifo<PostedReceive> arrivals_;
     std::uint32_t oldest_arrival_ = first_sequence;
 };
 

@@ -2,7 +2,7 @@
 
 namespace qpchain::verbs {
 
-VerbsQueuePair::VerbsQueuePair(Resources& resources, const Peer& peer,
+VerbsQueuePair::VerbsQueuePair(Resources& resources, const RemotePort& peer,
                                const QpAttributes& attributes)
     : resources_(resources),
       peer_(peer),

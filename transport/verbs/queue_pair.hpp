@@ -5,7 +5,7 @@
 
 namespace qpchain::verbs {
 
-struct Peer {
+struct RemotePort {
     PeerId id = 0;
     Identity identity;
 };
@@ -31,7 +31,7 @@ public:
     [[gnu::cold]] void fail(std::string_view cause);
 
 protected:
-    VerbsQueuePair(Resources& resources, const Peer& peer, const QpAttributes& attributes);
+    VerbsQueuePair(Resources& resources, const RemotePort& peer, const QpAttributes& attributes);
 
     // The address has been checked.
     virtual void connect_to(const Address& remote) = 0;
@@ -61,7 +61,7 @@ protected:
     }
 
     Resources& resources_;
-    const Peer& peer_;
+    const RemotePort& peer_;
     Address address_;
     std::uint32_t send_depth_;
     bool connected_ = false;

@@ -35,7 +35,7 @@ VerbsReceiveQueue::VerbsReceiveQueue(Resources& resources, const QpAttributes& a
       low_(mode_ == ReceiveMode::per_peer ? 0 : attributes.receive_low),
       stride_(round_up(buffer_bytes_, cache_line)),
       lease_(resources.completions.lease(checked_receive_depth(resources.device, attributes))),
-      slots_(attributes.receive_depth) {
+      states_(attributes.receive_depth) {
     // Broadcom's SRQ needs a scatter entry even in an empty receive, and to mlx5 an entry of no
     // length means 2 GiB. So the empty receives of a shared queue all name one real buffer.
     if (stride_ > 0 || mode_ != ReceiveMode::per_peer) {
@@ -183,12 +183,12 @@ void VerbsReceiveQueue::on_completion(const ibv_wc& completion, std::uint32_t bu
         }
         return;
     }
-    Slot& slot = slots_[buffer];
+    BufferState& state = states_[buffer];
     // The notice of a write reports the length of the write.
-    slot.length = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM
-                      ? 0
-                      : std::min(completion.byte_len, buffer_bytes_);
-    slot.immediate =
+    state.length = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM
+                       ? 0
+                       : std::min(completion.byte_len, buffer_bytes_);
+    state.immediate =
         (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ? be32toh(completion.imm_data) : 0;
     receiver->on_arrival(buffer);
 }

@@ -33,7 +33,7 @@ public:
 
     // Throws an Error unless a queue pair with these attributes can use this queue.
     void check_fit(const QpAttributes& attributes) const;
-    std::uint32_t depth() const { return static_cast<std::uint32_t>(slots_.size()); }
+    std::uint32_t depth() const { return static_cast<std::uint32_t>(states_.size()); }
     ibv_srq* shared_queue() const { return shared_.get(); }
     ibv_cq* completion_queue() const { return lease_.handle(); }
 
@@ -42,17 +42,17 @@ public:
     void detach(std::uint32_t qp_number, const Receiver& receiver);
 
     Bytes message(std::uint32_t buffer) const {
-        return {memory_.data() + buffer * stride_, slots_[buffer].length};
+        return {memory_.data() + buffer * stride_, states_[buffer].length};
     }
-    std::uint32_t immediate(std::uint32_t buffer) const { return slots_[buffer].immediate; }
+    std::uint32_t immediate(std::uint32_t buffer) const { return states_[buffer].immediate; }
     // For a receiver to chain the buffers it holds.
-    std::uint32_t& next(std::uint32_t buffer) { return slots_[buffer].next; }
+    std::uint32_t& next(std::uint32_t buffer) { return states_[buffer].next; }
     void release(std::uint32_t buffer) { free_.push_back(buffer); }
     // For an arrival that the caller will never pop, and so never replace.
     void recycle(std::uint32_t buffer);
 
 private:
-    struct Slot {
+    struct BufferState {
         std::uint32_t length = 0;
         std::uint32_t immediate = 0;
         std::uint32_t next = 0;
@@ -81,7 +81,7 @@ private:
     CompletionLease lease_;
     PinnedMemory memory_;
     Handle<ibv_srq> shared_;
-    std::vector<Slot> slots_;
+    std::vector<BufferState> states_;
     std::vector<std::uint32_t> free_;
     Attached only_;                                        // per_peer
     std::unordered_map<std::uint32_t, Attached> sharers_;  // otherwise, by queue pair number

@@ -5,7 +5,7 @@
 
 namespace qpchain::verbs {
 
-ReliableQueuePair::ReliableQueuePair(Resources& resources, const Peer& peer,
+ReliableQueuePair::ReliableQueuePair(Resources& resources, const RemotePort& peer,
                                      const QpAttributes& attributes, VerbsReceiveQueue& receives)
     : VerbsQueuePair(resources, peer, attributes), receives_(receives), pace_(send_depth_) {
     receives.check_fit(attributes);
@@ -175,7 +175,7 @@ namespace {
 
 class RcQueuePair final : public ReliableQueuePair {
 public:
-    RcQueuePair(Resources& resources, const Peer& peer, const QpAttributes& attributes,
+    RcQueuePair(Resources& resources, const RemotePort& peer, const QpAttributes& attributes,
                 VerbsReceiveQueue& receives)
         : ReliableQueuePair(resources, peer, attributes, receives) {
         ibv_qp_init_attr_ex shape =
@@ -201,7 +201,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const Peer& peer,
+std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
                                               const QpAttributes& attributes,
                                               VerbsReceiveQueue& receives) {
     return std::make_unique<RcQueuePair>(resources, peer, attributes, receives);

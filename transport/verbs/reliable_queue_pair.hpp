@@ -22,7 +22,7 @@ public:
     void pop() final;
 
 protected:
-    ReliableQueuePair(Resources& resources, const Peer& peer, const QpAttributes& attributes,
+    ReliableQueuePair(Resources& resources, const RemotePort& peer, const QpAttributes& attributes,
                       VerbsReceiveQueue& receives);
 
     // For the constructor of a subclass. Messages come in through `inbound`.
@@ -72,7 +72,7 @@ void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::ui
                std::uint32_t remote_psn, std::uint32_t own_psn,
                std::optional<Retries> retries = std::nullopt);
 
-std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const Peer& peer,
+std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
                                               const QpAttributes& attributes,
                                               VerbsReceiveQueue& receives);
 

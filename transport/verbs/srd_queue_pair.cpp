@@ -76,7 +76,7 @@ private:
 
 class SrdQueuePair final : public VerbsQueuePair, SrdChannel {
 public:
-    SrdQueuePair(Resources& resources, SrdEndpoint& endpoint, const Peer& peer,
+    SrdQueuePair(Resources& resources, SrdEndpoint& endpoint, const RemotePort& peer,
                  const QpAttributes& attributes, Reassembly& receives)
         : VerbsQueuePair(resources, peer, attributes),
           endpoint_(endpoint),
@@ -347,7 +347,8 @@ std::unique_ptr<ReceiveQueue> make_srd_receive_queue(Resources& resources,
 }
 
 std::unique_ptr<QueuePair> make_srd_queue_pair(Resources& resources, SrdEndpoint& endpoint,
-                                               const Peer& peer, const QpAttributes& attributes,
+                                               const RemotePort& peer,
+                                               const QpAttributes& attributes,
                                                ReceiveQueue& receives) {
     return std::make_unique<SrdQueuePair>(resources, endpoint, peer, attributes,
                                           dynamic_cast<Reassembly&>(receives));

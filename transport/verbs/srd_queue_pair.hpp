@@ -20,7 +20,8 @@ std::unique_ptr<ReceiveQueue> make_srd_receive_queue(Resources& resources,
                                                      const QpAttributes& attributes);
 
 std::unique_ptr<QueuePair> make_srd_queue_pair(Resources& resources, SrdEndpoint& endpoint,
-                                               const Peer& peer, const QpAttributes& attributes,
+                                               const RemotePort& peer,
+                                               const QpAttributes& attributes,
                                                ReceiveQueue& receives);
 
 }  // namespace qpchain::verbs

@@ -156,7 +156,7 @@ private:
     std::vector<Port> other_ports_;
     MemoryWatcher* watcher_;
     Warn warn_;
-    std::unordered_map<PeerId, Peer> peers_;
+    std::unordered_map<PeerId, RemotePort> peers_;
     std::optional<XrcDomain> xrc_;
     std::optional<SrdEndpoint> srd_;
 };

@@ -45,7 +45,7 @@ std::uint64_t xrc_key(std::uint64_t owner, const QpAttributes& attributes) {
 
 class XrcDomain::Pair final : public ReliableQueuePair {
 public:
-    Pair(XrcDomain& domain, const Peer& peer, const QpAttributes& attributes,
+    Pair(XrcDomain& domain, const RemotePort& peer, const QpAttributes& attributes,
          VerbsReceiveQueue& receives)
         : ReliableQueuePair(domain.resources_, peer, attributes, receives),
           domain_(domain),
@@ -104,13 +104,14 @@ XrcDomain::XrcDomain(Resources& resources) : resources_(resources) {
     if (!domain_) throw device.failure("ibv_open_xrcd", errno);
 }
 
-std::unique_ptr<QueuePair> XrcDomain::make_queue_pair(const Peer& peer,
+std::unique_ptr<QueuePair> XrcDomain::make_queue_pair(const RemotePort& peer,
                                                       const QpAttributes& attributes,
                                                       VerbsReceiveQueue& receives) {
     return std::make_unique<Pair>(*this, peer, attributes, receives);
 }
 
-XrcDomain::Initiator& XrcDomain::initiator_for(const Peer& peer, const QpAttributes& attributes) {
+XrcDomain::Initiator& XrcDomain::initiator_for(const RemotePort& peer,
+                                               const QpAttributes& attributes) {
     Initiator& initiator = initiators_[xrc_key(peer.identity.node, attributes)];
     if (!initiator.sends) {
         const ibv_qp_init_attr_ex shape =
@@ -155,7 +156,7 @@ ibv_qp* XrcDomain::target_for(std::uint64_t key, bool takes_writes) {
     return kept.get();
 }
 
-void XrcDomain::connect_target(std::uint64_t key, const Peer& peer, const Address& remote) {
+void XrcDomain::connect_target(std::uint64_t key, const RemotePort& peer, const Address& remote) {
     const FileLock lock(file_);
     read_records();
     if (records_[key].connected != 0) return;

@@ -25,7 +25,8 @@ public:
     explicit XrcDomain(Resources& resources);
 
     ibv_xrcd* handle() const { return domain_.get(); }
-    std::unique_ptr<QueuePair> make_queue_pair(const Peer& peer, const QpAttributes& attributes,
+    std::unique_ptr<QueuePair> make_queue_pair(const RemotePort& peer,
+                                               const QpAttributes& attributes,
                                                VerbsReceiveQueue& receives);
 
 private:
@@ -42,9 +43,9 @@ private:
         std::uint32_t connected = 0;
     };
 
-    Initiator& initiator_for(const Peer& peer, const QpAttributes& attributes);
+    Initiator& initiator_for(const RemotePort& peer, const QpAttributes& attributes);
     ibv_qp* target_for(std::uint64_t key, bool takes_writes);
-    void connect_target(std::uint64_t key, const Peer& peer, const Address& remote);
+    void connect_target(std::uint64_t key, const RemotePort& peer, const Address& remote);
     // Both need the file's lock.
     void read_records();
     void write_record(const Record& record);
