@@ -15,6 +15,8 @@ public:
     }
 
     Bytes remote_key() const override { return key_; }
+    // Every mapping allows local reads.
+    bool serves_as_source() const override { return true; }
     ucp_mem_h mapping() const { return mapping_; }
 
     bool map(Bytes memory, Access access) {

@@ -15,6 +15,7 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/queue_pair.cpp transport/verbs/queue_pair.hpp \
     transport/verbs/receive_queue.cpp transport/verbs/receive_queue.hpp \
     transport/verbs/registration_cache.cpp transport/verbs/registration_cache.hpp \
+    transport/verbs/released_pages.hpp \
     transport/verbs/reliable_queue_pair.cpp transport/verbs/reliable_queue_pair.hpp \
     transport/verbs/resources.cpp transport/verbs/resources.hpp \
     transport/verbs/send_queue.cpp transport/verbs/send_queue.hpp \

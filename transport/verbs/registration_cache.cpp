@@ -4,13 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "support/memcheck.hpp"
-
-// Memory order. A release that matters comes after the call that registered the memory, and a
-// lookup that matters comes after the address was mapped again. The application's own
-// synchronisation orders both, so the bounds can be relaxed. The flags use release and acquire so
-// that whoever clears `any_released_` also sees the marks that came before it.
 
 namespace qpchain::verbs {
 namespace {
@@ -43,6 +39,7 @@ Registration::Registration(RegistrationCache& cache, Handle<ibv_mr> region, Byte
       region_(std::move(region)),
       begin_(reinterpret_cast<std::uintptr_t>(memory.data())),
       bytes_(memory.size()),
+      local_key_(region_->lkey),
       remote_key_(region_->rkey),
       access_(access) {
     cache_.live_[remote_key_] = this;
@@ -50,6 +47,11 @@ Registration::Registration(RegistrationCache& cache, Handle<ibv_mr> region, Byte
 
 Registration::~Registration() {
     if (region_) cache_.live_.erase(remote_key_);
+}
+
+// Every region can be read locally, which is enough unless the peer pulls.
+bool Registration::serves_as_source() const {
+    return access_ == Access::local_read || cache_.transfer_ == RegistrationCache::Transfer::push;
 }
 
 RegistrationCache::RegistrationCache(Device& device, MemoryWatcher* watcher, Transfer transfer,
@@ -69,27 +71,31 @@ RegistrationCache::~RegistrationCache() {
 }
 
 void RegistrationCache::on_release(void* context, const void* address, std::size_t bytes) {
-    auto& cache = *static_cast<RegistrationCache*>(context);
-    // The kernel releases whole pages, whatever length it is given.
-    const auto start = reinterpret_cast<std::uintptr_t>(address);
-    const std::uintptr_t begin = start & ~(cache.page_bytes_ - 1);
-    const std::uintptr_t end = round_up(start + bytes, cache.page_bytes_);
-    const std::size_t used = cache.used_.load(std::memory_order_relaxed);
-    for (Watch& watch : std::span(cache.watches_).first(used)) {
-        if (watch.begin.load(std::memory_order_relaxed) < end &&
-            begin < watch.end.load(std::memory_order_relaxed)) {
-            watch.released.store(true, std::memory_order_release);
-            cache.any_released_.store(true, std::memory_order_release);
-        }
-    }
+    static_cast<RegistrationCache*>(context)->released_.add(
+        reinterpret_cast<std::uintptr_t>(address), bytes);
 }
 
 void RegistrationCache::drop_released() {
-    if (!any_released_.load(std::memory_order_relaxed)) return;
-    any_released_.exchange(false, std::memory_order_acquire);
-    for (std::size_t i = 0; i < used_.load(std::memory_order_relaxed); ++i) {
-        if (watches_[i].released.exchange(false, std::memory_order_acquire)) drop(i);
-    }
+    released_.drain([this](std::uintptr_t begin, std::uintptr_t end) {
+        for (Index& index : indexes_) {
+            const auto beyond = index.lower_bound(end);
+            while (beyond != index.begin() &&
+                   std::prev(beyond)->second->registration->end() > begin)
+                drop(std::prev(beyond)->second);
+        }
+    });
+}
+
+std::shared_ptr<Registration> RegistrationCache::look_up(Bytes memory, Access access) {
+    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+    const Index& index = index_of(access);
+    const auto beyond = index.upper_bound(address);
+    if (beyond == index.begin()) return nullptr;
+    const auto entry = std::prev(beyond)->second;
+    if (!entry->registration->covers(address, memory.size())) return nullptr;
+    entry->was_spared = false;
+    entries_.splice(entries_.end(), entries_, entry);
+    return entry->registration;
 }
 
 std::shared_ptr<Registration> RegistrationCache::acquire(Bytes memory, Access access) {
@@ -97,16 +103,12 @@ std::shared_ptr<Registration> RegistrationCache::acquire(Bytes memory, Access ac
     if (watcher_ != nullptr) watcher_->catch_up();
     if (access == Access::remote_write) mark_as_defined(memory);
     drop_released();
-    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-    const bool any_serves = access == Access::local_read && transfer_ == Transfer::push;
-    for (Entry& entry : std::span(entries_).first(used_.load(std::memory_order_relaxed))) {
-        const Registration* cached = entry.registration.get();
-        if (cached != nullptr && cached->covers(address, memory.size()) &&
-            (any_serves || cached->access() == access)) {
-            entry.last_use = ++clock_;
-            ++counters_.registration_hits;
-            return entry.registration;
-        }
+    std::shared_ptr<Registration> cached = look_up(memory, access);
+    if (!cached && access == Access::local_read && transfer_ == Transfer::push)
+        cached = look_up(memory, Access::remote_write);
+    if (cached) {
+        ++counters_.registration_hits;
+        return cached;
     }
     Handle<ibv_mr> region;
     try {
@@ -116,7 +118,7 @@ std::shared_ptr<Registration> RegistrationCache::acquire(Bytes memory, Access ac
     }
     ++counters_.registrations;
     auto registration = std::make_shared<Registration>(*this, std::move(region), memory, access);
-    if (watcher_ != nullptr && !in_shared_library(address)) remember(registration);
+    if (watcher_ != nullptr && !in_shared_library(registration->begin_)) remember(registration);
     return registration;
 }
 
@@ -134,52 +136,47 @@ Handle<ibv_mr> RegistrationCache::pin(Bytes memory, int flags) {
                                            memory.size(), flags));
         if (region) return region;
         const int code = errno;
-        if (code != ENOMEM || !evict_oldest_idle())
-            throw device_.pinning_failure("ibv_reg_mr", code);
+        if (code != ENOMEM || !evict_one()) throw device_.pinning_failure("ibv_reg_mr", code);
     }
 }
 
+// In whole pages, so that the limit on bytes also limits the number of entries.
+std::uint64_t RegistrationCache::pinned_bytes(const Registration& registration) const {
+    return round_up(registration.begin_ % page_bytes_ + registration.bytes_, page_bytes_);
+}
+
+// The lookup has missed, so no entry of its index contains this range.
 void RegistrationCache::remember(const std::shared_ptr<Registration>& registration) {
-    if (registration->bytes_ > byte_limit_) return;
-    while (cached_bytes_ + registration->bytes_ > byte_limit_) {
-        if (!evict_oldest_idle()) return;
-    }
-    const auto first_vacant = [this] {
-        std::size_t index = 0;
-        while (index < max_entries && entries_[index].registration) ++index;
-        return index;
-    };
-    if (first_vacant() == max_entries && !evict_oldest_idle()) return;
-    const std::size_t index = first_vacant();
-    entries_[index] = {registration, ++clock_};
-    cached_bytes_ += registration->bytes_;
-    // A callback that sees half of this can at worst mark the entry needlessly.
-    watches_[index].begin.store(registration->begin_, std::memory_order_relaxed);
-    watches_[index].end.store(registration->begin_ + registration->bytes_,
-                              std::memory_order_relaxed);
-    if (index == used_.load(std::memory_order_relaxed)) {
-        used_.store(index + 1, std::memory_order_relaxed);
-    }
+    const std::uint64_t bytes = pinned_bytes(*registration);
+    if (bytes > byte_limit_) return;
+    Index& index = index_of(registration->access_);
+    auto next = index.lower_bound(registration->begin_);
+    while (next != index.end() && next->second->registration->end() <= registration->end())
+        drop((next++)->second);
+    while (cached_bytes_ + bytes > byte_limit_) evict_one();
+    // Both allocations come before the splice, so a failed one leaves no half of an entry.
+    Entries added{Entry{registration}};
+    index.emplace(registration->begin_, added.begin());
+    entries_.splice(entries_.end(), added);
+    cached_bytes_ += bytes;
 }
 
-bool RegistrationCache::evict_oldest_idle() {
-    std::size_t oldest = max_entries;
-    for (std::size_t i = 0; i < used_.load(std::memory_order_relaxed); ++i) {
-        if (entries_[i].registration.use_count() == 1 &&
-            (oldest == max_entries || entries_[i].last_use < entries_[oldest].last_use)) {
-            oldest = i;
-        }
-    }
-    if (oldest == max_entries) return false;
-    drop(oldest);
+// An entry that a call is using goes to the back of the line, but only once, so that the work
+// stays constant on average. If it is dropped, it stays registered until that call ends.
+bool RegistrationCache::evict_one() {
+    if (entries_.empty()) return false;
+    while (entries_.front().registration.use_count() > 1 &&
+           !std::exchange(entries_.front().was_spared, true))
+        entries_.splice(entries_.end(), entries_, entries_.begin());
+    drop(entries_.begin());
     return true;
 }
 
-void RegistrationCache::drop(std::size_t index) {
-    if (!entries_[index].registration) return;
-    watches_[index].end.store(0, std::memory_order_relaxed);
-    cached_bytes_ -= entries_[index].registration->bytes_;
-    entries_[index].registration.reset();
+void RegistrationCache::drop(Entries::iterator entry) {
+    const Registration& registration = *entry->registration;
+    cached_bytes_ -= pinned_bytes(registration);
+    index_of(registration.access_).erase(registration.begin_);
+    entries_.erase(entry);
 }
 
 std::shared_ptr<Registration> RegistrationCache::find(std::uint32_t key) const {
@@ -192,9 +189,9 @@ void RegistrationCache::revoke(std::uint32_t key) {
     if (!registration) return;
     live_.erase(key);
     registration->region_.reset();
-    for (std::size_t i = 0; i < max_entries; ++i) {
-        if (entries_[i].registration == registration) drop(i);
-    }
+    const Index& index = index_of(registration->access_);
+    const auto cached = index.find(registration->begin_);
+    if (cached != index.end() && cached->second->registration == registration) drop(cached->second);
 }
 
 void RegistrationCache::revoke_all(Access access) {

@@ -2,15 +2,17 @@
 //
 // A registration pins physical pages. If the application unmaps them and maps others at the same
 // address, reusing it would move the wrong bytes. The memory watcher therefore reports every
-// release, from any thread and perhaps from inside free(). Its callback only marks the entries
-// of a fixed table, with no lock and no allocation; marked entries are dropped before any lookup.
+// release, from any thread and perhaps from inside free(). Its callback only notes the range, with
+// no lock and no allocation; the entries in those ranges are dropped before any lookup.
 #pragma once
 
 #include <array>
-#include <atomic>
+#include <list>
+#include <map>
 #include <unordered_map>
 
 #include "transport/verbs/device.hpp"
+#include "transport/verbs/released_pages.hpp"
 
 namespace qpchain::verbs {
 
@@ -25,9 +27,11 @@ public:
     ~Registration() override;
 
     Bytes remote_key() const override { return bytes_of(remote_key_); }
+    bool serves_as_source() const override;
     std::uint32_t key() const { return remote_key_; }
-    std::uint32_t local_key() const { return region_->lkey; }
+    std::uint32_t local_key() const { return local_key_; }
     Access access() const { return access_; }
+    std::uint64_t end() const { return begin_ + bytes_; }
     // False for everything once revoked.
     bool covers(std::uint64_t address, std::uint64_t bytes) const {
         return region_ && address >= begin_ && bytes <= bytes_ &&
@@ -41,6 +45,8 @@ private:
     Handle<ibv_mr> region_;
     std::uint64_t begin_;
     std::uint64_t bytes_;
+    // Copies, since a call may still hold this after it has been revoked.
+    std::uint32_t local_key_;
     std::uint32_t remote_key_;
     Access access_;
 };
@@ -56,7 +62,7 @@ public:
 
     // Null if the memory cannot be registered.
     std::shared_ptr<Registration> acquire(Bytes memory, Access access);
-    // Registers outside the cache, giving up idle entries if that helps. Throws an Error.
+    // Registers outside the cache, evicting entries if that helps. Throws an Error.
     Handle<ibv_mr> pin(Bytes memory, int flags);
     // Unpins what the application has released.
     void drop_released();
@@ -70,24 +76,22 @@ public:
 private:
     friend class Registration;
 
-    static constexpr std::size_t max_entries = 256;
-
-    // The part of an entry that the watcher's callback touches.
-    struct Watch {
-        std::atomic<std::uintptr_t> begin{0};
-        std::atomic<std::uintptr_t> end{0};
-        std::atomic<bool> released{false};
-    };
     struct Entry {
         std::shared_ptr<Registration> registration;
-        std::uint64_t last_use = 0;
+        bool was_spared = false;  // by eviction, since it was last asked for
     };
+    using Entries = std::list<Entry>;
+    // By first address. No range in an index contains another, so their ends ascend too.
+    using Index = std::map<std::uintptr_t, Entries::iterator>;
 
     static void on_release(void* context, const void* address, std::size_t bytes);
+    Index& index_of(Access access) { return indexes_[static_cast<std::size_t>(access)]; }
     int flags_for(Access access) const;
+    std::uint64_t pinned_bytes(const Registration& registration) const;
+    std::shared_ptr<Registration> look_up(Bytes memory, Access access);
     void remember(const std::shared_ptr<Registration>& registration);
-    bool evict_oldest_idle();
-    void drop(std::size_t index);
+    bool evict_one();
+    void drop(Entries::iterator entry);
 
     Device& device_;
     TransportCounters& counters_;
@@ -96,12 +100,10 @@ private:
     std::uint64_t byte_limit_;
     std::uintptr_t page_bytes_;
     std::uint64_t cached_bytes_ = 0;
-    std::uint64_t clock_ = 0;
     std::unordered_map<std::uint32_t, Registration*> live_;
-    std::array<Entry, max_entries> entries_;
-    std::array<Watch, max_entries> watches_;
-    std::atomic<std::size_t> used_{0};  // no entry from here on has ever been filled
-    std::atomic<bool> any_released_{false};
+    Entries entries_;               // the least recently used first
+    std::array<Index, 2> indexes_;  // one for each Access
+    ReleasedPages released_{page_bytes_};
 };
 
 }  // namespace qpchain::verbs
