@@ -1,4 +1,4 @@
-noinst_HEADERS += test/cmocka.hpp test/sanitized.hpp
+noinst_HEADERS += test/sanitized.hpp
 EXTRA_DIST += test/layers test/apps
 
 include test/roles/Makefile.inc

@@ -10,8 +10,6 @@ test_collectives_collectives_test_SOURCES = \
     test/collectives/builder_test.cpp \
     test/collectives/checker_test.cpp \
     test/collectives/choice_test.cpp \
-    test/collectives/inspect_test.cpp \
-    test/collectives/main.cpp \
-    test/collectives/suites.hpp
+    test/collectives/inspect_test.cpp
 test_collectives_collectives_test_LDADD = \
-    librandom_calls.la libinspect.la libcollectives.la libchain_builder.la libsupport.la $(CMOCKA_LIBS)
+    librandom_calls.la libinspect.la libcollectives.la libchain_builder.la libcase_runner.la libsupport.la

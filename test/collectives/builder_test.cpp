@@ -3,12 +3,13 @@
 #include "collectives/topology.hpp"
 #include "support/bytes.hpp"
 #include "support/text.hpp"
-#include "test/collectives/suites.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::testing {
 namespace {
+
+using unit::expect_text;
+using unit::refusal_of;
 
 // Each task's edges, as "w0 f1 x2", with "|" between tasks.
 std::string edges_of(const Chain& chain) {
@@ -23,7 +24,7 @@ std::string edges_of(const Chain& chain) {
     return join(tasks, "|");
 }
 
-void equal_ranges_stream_and_others_wait(void**) {
+TEST_CASE(equal_ranges_stream_and_others_wait) {
     const Region data{Buffer::receive, 0, 100};
     ChainBuilder builder(0);
     builder.wait(1, data);
@@ -32,46 +33,46 @@ void equal_ranges_stream_and_others_wait(void**) {
     builder.wait(4, Region{Buffer::receive, 100, 8});
     builder.wait(2, data);
     builder.exchange(5, data, {data, data, false});
-    assert_string_equal(edges_of(std::move(builder).finish()).c_str(), "|f0|w0||f1 w2|f4|f4 x5");
+    EXPECT_EQUAL(edges_of(std::move(builder).finish()), "|f0|w0||f1 w2|f4|f4 x5");
 }
 
-void empty_transfers_vanish_and_self_sends_become_copies(void**) {
+TEST_CASE(empty_transfers_vanish_and_self_sends_become_copies) {
     ChainBuilder builder(1);
     builder.send(0, {Buffer::send, 7, 0});
     builder.wait(0, Region{Buffer::receive, 7, 0});
     builder.send(1, {Buffer::send, 4, 8});
     builder.wait(1, Region{Buffer::receive, 16, 8});
     const Chain chain = std::move(builder).finish();
-    assert_true(chain.peers.empty());
-    assert_int_equal(chain.tasks.size(), 1);
-    assert_true(chain.tasks[0].kind == TaskKind::copy);
-    assert_int_equal(chain.tasks[0].source.offset, 4);
-    assert_int_equal(chain.tasks[0].target.offset, 16);
+    EXPECT(chain.peers.empty());
+    EXPECT_EQUAL(chain.tasks.size(), 1);
+    EXPECT(chain.tasks[0].kind == TaskKind::copy);
+    EXPECT_EQUAL(chain.tasks[0].source.offset, 4);
+    EXPECT_EQUAL(chain.tasks[0].target.offset, 16);
 
     ChainBuilder lonely(1);
-    ASSERT_CONTAINS(error_of([&] { lonely.wait(1, Region{}); }), "expects more blocks from itself");
+    expect_text(refusal_of([&] { lonely.wait(1, Region{}); }), "expects more blocks from itself");
     lonely.send(1, {});
-    ASSERT_CONTAINS(error_of([&] { std::move(lonely).finish(); }), "sends itself more blocks");
+    expect_text(refusal_of([&] { std::move(lonely).finish(); }), "sends itself more blocks");
 }
 
-void a_throttle_skips_dropped_tasks(void**) {
+TEST_CASE(a_throttle_skips_dropped_tasks) {
     ChainBuilder builder(0);
     Throttle throttle(2);
     for (const std::uint64_t bytes : {1, 1, 0, 1, 1})
         builder.send(1, {Buffer::send, 0, bytes}, throttle);
-    assert_string_equal(edges_of(std::move(builder).finish()).c_str(), "||w0|w1");
+    EXPECT_EQUAL(edges_of(std::move(builder).finish()), "||w0|w1");
 }
 
-void only_different_readers_share(void**) {
+TEST_CASE(only_different_readers_share) {
     ChainBuilder builder(0);
     builder.multicast(std::vector<Rank>{1}, {Buffer::send, 0, 8});
     builder.multicast(std::vector<Rank>{1, 2, 1}, {Buffer::send, 0, 8});
     std::string shares;
     for (const Task& task : std::move(builder).finish().tasks) shares += cat(task.share);
-    assert_string_equal(shares.c_str(), "0110");
+    EXPECT_EQUAL(shares, "0110");
 }
 
-void random_programs_have_no_races(void**) {
+TEST_CASE(random_programs_have_no_races) {
     std::uint64_t state = 1;
     const auto below = [&state](std::uint64_t bound) { return (state = mix(state, 0)) % bound; };
     for (int program = 0; program < 300; ++program) {
@@ -91,37 +92,24 @@ void random_programs_have_no_races(void**) {
             }
         }
         const Chain chain = std::move(builder).finish();
-        assert_string_equal(error_of([&] { check::freedom_from_races(chain, 0); }).c_str(),
-                            "no error");
+        check::freedom_from_races(chain, 0);
     }
 }
 
-void a_topology_numbers_arbitrary_labels(void**) {
+TEST_CASE(a_topology_numbers_arbitrary_labels) {
     const Topology dealt({9, 4, 9, 4, 9}, {7, 7, 3, 7, 7});
-    assert_int_equal(dealt.node_count(), 2);
-    assert_int_equal(dealt.smallest_node(), 2);
-    assert_int_equal(dealt.ranks_before(1), 3);
-    assert_false(dealt.nodes_in_rank_order());
-    assert_true((dealt.node(0).domains == std::vector<std::vector<Rank>>{{0, 4}, {2}}));
-    assert_false(dealt.node(0).domains_in_rank_order);
-    assert_true(dealt.node(1).domains_in_rank_order);
-    assert_int_equal(dealt.seat(4).index_in_node, 2);
-    assert_true(Topology({5, 5, 1}, {0, 0, 0}).nodes_in_rank_order());
-    ASSERT_CONTAINS(error_of([] { return Topology({1, 2}, {0}); }), "2 nodes and 1 domains");
+    EXPECT_EQUAL(dealt.node_count(), 2);
+    EXPECT_EQUAL(dealt.smallest_node(), 2);
+    EXPECT_EQUAL(dealt.ranks_before(1), 3);
+    EXPECT(!dealt.nodes_in_rank_order());
+    EXPECT((dealt.node(0).domains == std::vector<std::vector<Rank>>{{0, 4}, {2}}));
+    EXPECT(!dealt.node(0).domains_in_rank_order);
+    EXPECT(dealt.node(1).domains_in_rank_order);
+    EXPECT_EQUAL(dealt.seat(4).index_in_node, 2);
+    EXPECT(Topology({5, 5, 1}, {0, 0, 0}).nodes_in_rank_order());
+    expect_text(refusal_of([] { return Topology({1, 2}, {0}); }), "2 nodes and 1 domains");
 }
 
 }  // namespace
-
-int run_builder_tests() {
-    const CMUnitTest tests[] = {
-        cmocka_unit_test(equal_ranges_stream_and_others_wait),
-        cmocka_unit_test(empty_transfers_vanish_and_self_sends_become_copies),
-        cmocka_unit_test(a_throttle_skips_dropped_tasks),
-        cmocka_unit_test(only_different_readers_share),
-        cmocka_unit_test(random_programs_have_no_races),
-        cmocka_unit_test(a_topology_numbers_arbitrary_labels),
-    };
-    return cmocka_run_group_tests_name("builder", tests, nullptr, nullptr);
-}
 
 }  // namespace qpchain::testing

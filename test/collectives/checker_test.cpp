@@ -2,12 +2,22 @@
 #include "chain/builder/chain_builder.hpp"
 #include "collectives/algorithms.hpp"
 #include "collectives/inspect/contract.hpp"
-#include "test/collectives/suites.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::testing {
 namespace {
+
+using unit::expect_text;
+using unit::refusal_of;
+
+std::string verdict_of(const std::function<void()>& check) {
+    try {
+        check();
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "no error";
+}
 
 constexpr Region sent{Buffer::send, 0, 48};
 constexpr Region received{Buffer::receive, 0, 48};
@@ -27,10 +37,10 @@ struct Job {
         : Job(call, find_algorithm(call.collective, algorithm).build) {}
 
     std::string verdict() const {
-        return error_of([this] { check_chains(chains, contract_of(calls)); });
+        return verdict_of([this] { check_chains(chains, contract_of(calls)); });
     }
     std::string deadlock() const {
-        return error_of([this] { check::freedom_from_deadlock(chains); });
+        return verdict_of([this] { check::freedom_from_deadlock(chains); });
     }
     void change_edges(Edge from, Edge to) {
         for (Chain& chain : chains) {
@@ -48,49 +58,48 @@ Call allreduce_of(Rank size) {
     return {.collective = Collective::allreduce, .size = size, .bytes = 48, .element_bytes = 4};
 }
 
-void broken_structure_is_refused(void**) {
+TEST_CASE(broken_structure_is_refused) {
     const auto verdict_after = [](auto tamper) {
         Job job(allreduce_of(4), "recursive_doubling");
         tamper(job.chains[1]);
         return job.verdict();
     };
-    ASSERT_CONTAINS(verdict_after([](Chain&) {}), "no error");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c = {}; }), "rank 1 has no wait for it");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[0].bytes = 44; }),
-                    "has 48 bytes, but rank 1 has 44");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[0].bytes = 0; }), "are not");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[0].step = 1; }), "wrong step");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[0].peer = 9; }), "no such peer");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.peers[0].rank = 1; }), "other ranks");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.dependencies[0].task = 3; }), "points forwards");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.successors[0].edge = Edge::whole; }),
-                    "disagree");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[1].bytes = 46; }), "part of an element");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[2].bytes = 44; }), "different lengths");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[3].source.offset = 4; }),
-                    "overlaps its source");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[1].target.buffer = Buffer::send; }),
-                    "writes the send buffer");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[1].target.buffer = Buffer::scratch; }),
-                    "end of scratch");
-    ASSERT_CONTAINS(verdict_after([](Chain& c) { c.tasks[0].share = c.tasks[2].share = 1; }),
-                    "other bytes");
+    expect_text(verdict_after([](Chain&) {}), "no error");
+    expect_text(verdict_after([](Chain& c) { c = {}; }), "rank 1 has no wait for it");
+    expect_text(verdict_after([](Chain& c) { c.tasks[0].bytes = 44; }),
+                "has 48 bytes, but rank 1 has 44");
+    expect_text(verdict_after([](Chain& c) { c.tasks[0].bytes = 0; }), "are not");
+    expect_text(verdict_after([](Chain& c) { c.tasks[0].step = 1; }), "wrong step");
+    expect_text(verdict_after([](Chain& c) { c.tasks[0].peer = 9; }), "no such peer");
+    expect_text(verdict_after([](Chain& c) { c.peers[0].rank = 1; }), "other ranks");
+    expect_text(verdict_after([](Chain& c) { c.dependencies[0].task = 3; }), "points forwards");
+    expect_text(verdict_after([](Chain& c) { c.successors[0].edge = Edge::whole; }), "disagree");
+    expect_text(verdict_after([](Chain& c) { c.tasks[1].bytes = 46; }), "part of an element");
+    expect_text(verdict_after([](Chain& c) { c.tasks[2].bytes = 44; }), "different lengths");
+    expect_text(verdict_after([](Chain& c) { c.tasks[3].source.offset = 4; }),
+                "overlaps its source");
+    expect_text(verdict_after([](Chain& c) { c.tasks[1].target.buffer = Buffer::send; }),
+                "writes the send buffer");
+    expect_text(verdict_after([](Chain& c) { c.tasks[1].target.buffer = Buffer::scratch; }),
+                "end of scratch");
+    expect_text(verdict_after([](Chain& c) { c.tasks[0].share = c.tasks[2].share = 1; }),
+                "other bytes");
 }
 
-void a_swap_in_place_needs_its_exchange_edge(void**) {
+TEST_CASE(a_swap_in_place_needs_its_exchange_edge) {
     Call call = allreduce_of(2);
     call.in_place = true;
-    ASSERT_CONTAINS(Job(call, "recursive_doubling").verdict(), "no error");
+    expect_text(Job(call, "recursive_doubling").verdict(), "no error");
     for (const Edge edge : {Edge::fragment, Edge::whole}) {
         Job job(call, "recursive_doubling");
         job.change_edges(Edge::exchange, edge);
-        ASSERT_CONTAINS(job.verdict(), "deadlock");
+        expect_text(job.verdict(), "deadlock");
     }
 }
 
 // Past an exchange edge, rank 1's send gets one fragment ahead of rank 0's and no more. If rank 0
 // holds its send back until rank 1's is done, only a message of one fragment gets through.
-void a_deadlock_that_needs_several_fragments_is_found(void**) {
+TEST_CASE(a_deadlock_that_needs_several_fragments_is_found) {
     const auto swap = [](bool hold_back) {
         return Job({.size = 3}, [hold_back](ChainBuilder& chain, const Call& call) {
             if (call.rank == 0) {
@@ -107,11 +116,11 @@ void a_deadlock_that_needs_several_fragments_is_found(void**) {
             }
         });
     };
-    ASSERT_CONTAINS(swap(false).deadlock(), "no error");
-    ASSERT_CONTAINS(swap(true).deadlock(), "deadlock");
+    expect_text(swap(false).deadlock(), "no error");
+    expect_text(swap(true).deadlock(), "deadlock");
 }
 
-void shared_sends_keep_in_step(void**) {
+TEST_CASE(shared_sends_keep_in_step) {
     const auto broadcast = [](bool shared) {
         return Job({.size = 3}, [shared](ChainBuilder& chain, const Call& call) {
             if (call.rank == 0) {
@@ -127,23 +136,23 @@ void shared_sends_keep_in_step(void**) {
             }
         });
     };
-    ASSERT_CONTAINS(broadcast(false).deadlock(), "no error");
-    ASSERT_CONTAINS(broadcast(true).deadlock(), "deadlock");
+    expect_text(broadcast(false).deadlock(), "no error");
+    expect_text(broadcast(true).deadlock(), "deadlock");
 }
 
-void list_order_must_complete_too(void**) {
+TEST_CASE(list_order_must_complete_too) {
     const Job job(allreduce_of(2), [](ChainBuilder& chain, const Call& call) {
         chain.wait(1 - call.rank, {received, sent, call.rank == 1});
         chain.send(1 - call.rank, sent);
     });
-    ASSERT_CONTAINS(job.verdict(), "never completes in list order");
+    expect_text(job.verdict(), "never completes in list order");
 }
 
-void races_are_found(void**) {
+TEST_CASE(races_are_found) {
     Job job(allreduce_of(4), "recursive_doubling");
     job.chains[2].tasks[2].dependency_count = 0;
-    ASSERT_CONTAINS(error_of([&] { check::freedom_from_races(job.chains[2], 2); }),
-                    "rank 2 task 2: races with task 1");
+    expect_text(refusal_of([&] { check::freedom_from_races(job.chains[2], 2); }),
+                "rank 2 task 2: races with task 1");
 
     // Staying behind a writer byte for byte is not enough when reading further on.
     Job shifted({.size = 1}, [](ChainBuilder& chain, const Call&) {
@@ -151,10 +160,10 @@ void races_are_found(void**) {
         chain.send(1, {Buffer::receive, 4, 48});
     });
     shifted.change_edges(Edge::whole, Edge::fragment);
-    ASSERT_CONTAINS(error_of([&] { check::freedom_from_races(shifted.chains[0], 0); }), "races");
+    expect_text(refusal_of([&] { check::freedom_from_races(shifted.chains[0], 0); }), "races");
 }
 
-void wrong_values_are_found(void**) {
+TEST_CASE(wrong_values_are_found) {
     const auto verdict_with = [](const Incoming& incoming, Region outgoing = sent) {
         return Job(allreduce_of(2),
                    [&](ChainBuilder& chain, const Call& call) {
@@ -163,27 +172,27 @@ void wrong_values_are_found(void**) {
                    })
             .verdict();
     };
-    ASSERT_CONTAINS(verdict_with(received), "holds 1, not each of the ranks 0 to 1 once");
-    ASSERT_CONTAINS(verdict_with({received, sent, false}), "bits may differ");
-    ASSERT_CONTAINS(verdict_with({received, received, false}),
-                    "task 1: nothing has been put at offset 0");
-    ASSERT_CONTAINS(verdict_with({{Buffer::receive, 4, 48}, sent, false}),
-                    "writes outside the outputs");
+    expect_text(verdict_with(received), "holds 1, not each of the ranks 0 to 1 once");
+    expect_text(verdict_with({received, sent, false}), "bits may differ");
+    expect_text(verdict_with({received, received, false}),
+                "task 1: nothing has been put at offset 0");
+    expect_text(verdict_with({{Buffer::receive, 4, 48}, sent, false}),
+                "writes outside the outputs");
     const Region front = sent.part(0, 44);
-    ASSERT_CONTAINS(verdict_with({received.part(0, 44), front, false}, front),
-                    "nothing has been put at offset 44");
-    ASSERT_CONTAINS(verdict_with({received.part(0, 44), sent.part(4, 44), false}, front),
-                    "different elements");
+    expect_text(verdict_with({received.part(0, 44), front, false}, front),
+                "nothing has been put at offset 44");
+    expect_text(verdict_with({received.part(0, 44), sent.part(4, 44), false}, front),
+                "different elements");
 
     Job gather({.collective = Collective::gather, .size = 3, .bytes = 8}, "linear");
     std::swap(gather.chains[0].tasks[1].target, gather.chains[0].tasks[2].target);
-    ASSERT_CONTAINS(gather.verdict(), "output at offset 8: holds 2");
+    expect_text(gather.verdict(), "output at offset 8: holds 2");
     Job scatter({.collective = Collective::scatter, .size = 3, .bytes = 8}, "linear");
     scatter.chains[0].tasks[0].source.offset = 0;
-    ASSERT_CONTAINS(scatter.verdict(), "wrong part of the input");
+    expect_text(scatter.verdict(), "wrong part of the input");
 }
 
-void an_operand_counted_twice_is_found(void**) {
+TEST_CASE(an_operand_counted_twice_is_found) {
     // Four operands between 0 and 3, as there should be, but 1 stands in for 2.
     const Job job({.collective = Collective::reduce, .size = 4, .bytes = 48},
                   [](ChainBuilder& chain, const Call& call) {
@@ -194,51 +203,35 @@ void an_operand_counted_twice_is_found(void**) {
                           partial = received;
                       }
                   });
-    ASSERT_CONTAINS(job.verdict(), "holds (((0 1) 1) 3), not each");
+    expect_text(job.verdict(), "holds (((0 1) 1) 3), not each");
 }
 
-void order_and_tree_are_judged(void**) {
+TEST_CASE(order_and_tree_are_judged) {
     Call call = allreduce_of(6);
     call.commutative = false;
-    ASSERT_CONTAINS(Job(call, "ring").verdict(), "not in rank order");
-    ASSERT_CONTAINS(Job(call, "hierarchical").verdict(), "no error");
+    expect_text(Job(call, "ring").verdict(), "not in rank order");
+    expect_text(Job(call, "hierarchical").verdict(), "no error");
     call.reproducible = true;
-    ASSERT_CONTAINS(Job(call, "hierarchical").verdict(), "not the required tree");
+    expect_text(Job(call, "hierarchical").verdict(), "not the required tree");
 
     // The example in docs/algorithms.md: (((0 1) (2 3)) (4 5)).
     const Contract contract = contract_of(Job(call, "recursive_doubling").calls);
-    assert_int_equal(contract.split(0, 5), 4);
-    assert_int_equal(contract.split(0, 3), 2);
-    assert_int_equal(contract.split(2, 3), 3);
-    assert_int_equal(contract.split(4, 5), 5);
+    EXPECT_EQUAL(contract.split(0, 5), 4);
+    EXPECT_EQUAL(contract.split(0, 3), 2);
+    EXPECT_EQUAL(contract.split(2, 3), 3);
+    EXPECT_EQUAL(contract.split(4, 5), 5);
 }
 
-void a_barrier_that_leaks_is_found(void**) {
+TEST_CASE(a_barrier_that_leaks_is_found) {
     const Job job({.size = 4}, [](ChainBuilder& chain, const Call& call) {
         for (const Rank distance : {1, 2}) {
             chain.signal(call.rank ^ distance);  // without waiting for the round before
             chain.await_signal(call.rank ^ distance);
         }
     });
-    ASSERT_CONTAINS(job.verdict(), "rank 0 may finish before rank 3 has started");
+    expect_text(job.verdict(), "rank 0 may finish before rank 3 has started");
 }
 
 }  // namespace
-
-int run_checker_tests() {
-    const CMUnitTest tests[] = {
-        cmocka_unit_test(broken_structure_is_refused),
-        cmocka_unit_test(a_swap_in_place_needs_its_exchange_edge),
-        cmocka_unit_test(a_deadlock_that_needs_several_fragments_is_found),
-        cmocka_unit_test(shared_sends_keep_in_step),
-        cmocka_unit_test(list_order_must_complete_too),
-        cmocka_unit_test(races_are_found),
-        cmocka_unit_test(wrong_values_are_found),
-        cmocka_unit_test(an_operand_counted_twice_is_found),
-        cmocka_unit_test(order_and_tree_are_judged),
-        cmocka_unit_test(a_barrier_that_leaks_is_found),
-    };
-    return cmocka_run_group_tests_name("checker", tests, nullptr, nullptr);
-}
 
 }  // namespace qpchain::testing

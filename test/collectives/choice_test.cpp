@@ -3,12 +3,14 @@
 #include "collectives/algorithms.hpp"
 #include "collectives/inspect/scenario.hpp"
 #include "support/bytes.hpp"
-#include "test/collectives/suites.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::testing {
 namespace {
+
+using unit::expect_between;
+using unit::expect_text;
+using unit::refusal_of;
 
 Choice choice_for(const Scenario& scenario, std::string_view text) {
     AlgorithmRules rules;
@@ -16,87 +18,86 @@ Choice choice_for(const Scenario& scenario, std::string_view text) {
     return choose(call_of(scenario, topology_of(scenario), 0), rules);
 }
 
-void rules_are_read_in_any_spelling(void**) {
+TEST_CASE(rules_are_read_in_any_spelling) {
     const auto canonical = [](std::string_view text) {
         return format_rules(parse_rules(Collective::allreduce, text));
     };
     const std::string spelled =
         "ring:bytes=1M-:ranks=3-8,recursive_doubling:bytes=0-16383,auto:ranks=5";
-    assert_true(canonical(" Ring : RANKS = 3 - 8 : Bytes=1 MiB- "
-                          ",\r\n\trecursive_DOUBLING:bytes=-16383, AUTO:ranks=5\r\n") == spelled);
-    assert_true(canonical(spelled) == spelled);
-    assert_true(canonical("RING\r") == "ring");
-    assert_true(format_rules({}) == "auto");
+    EXPECT(canonical(" Ring : RANKS = 3 - 8 : Bytes=1 MiB- "
+                     ",\r\n\trecursive_DOUBLING:bytes=-16383, AUTO:ranks=5\r\n") == spelled);
+    EXPECT(canonical(spelled) == spelled);
+    EXPECT(canonical("RING\r") == "ring");
+    EXPECT(format_rules({}) == "auto");
 }
 
-void bad_rules_are_refused_by_name(void**) {
+TEST_CASE(bad_rules_are_refused_by_name) {
     const auto refusal = [](std::string_view text, Collective collective = Collective::allreduce) {
-        return error_of([&] { parse_rules(collective, text); });
+        return refusal_of([&] { parse_rules(collective, text); });
     };
-    ASSERT_CONTAINS(refusal("ring:ranks=2,rign"),
-                    "rule 'rign': use one of auto, recursive_doubling, ");
-    ASSERT_CONTAINS(refusal(""), "rule '': use one of");
-    ASSERT_CONTAINS(refusal("ring:ranks=2,"), "rule ''");
-    ASSERT_CONTAINS(refusal("ring:size=4"), "rule 'ring:size=4': 'size=4' is neither");
-    ASSERT_CONTAINS(refusal("ring:bytes"), "is neither");
+    expect_text(refusal("ring:ranks=2,rign"), "rule 'rign': use one of auto, recursive_doubling, ");
+    expect_text(refusal(""), "rule '': use one of");
+    expect_text(refusal("ring:ranks=2,"), "rule ''");
+    expect_text(refusal("ring:size=4"), "rule 'ring:size=4': 'size=4' is neither");
+    expect_text(refusal("ring:bytes"), "is neither");
     for (const char* range : {"", "-", "1-2-3", "x", "1q-", "99999999999999999999"}) {
-        ASSERT_CONTAINS(refusal(cat("ring:bytes=", range)), "is not a range");
+        expect_text(refusal(cat("ring:bytes=", range)), "is not a range");
     }
-    ASSERT_CONTAINS(refusal("ring:bytes=2k-1k"), "is empty");
-    ASSERT_CONTAINS(refusal("ring:ranks=1:ranks=2"), "ranks is given twice");
-    ASSERT_CONTAINS(refusal("ring:ranks=2-8,auto:ranks=4"), "never apply after 'ring:ranks=2-8'");
-    ASSERT_CONTAINS(refusal("pairwise:bytes=1k-", Collective::alltoallv), "differ between ranks");
-    ASSERT_CONTAINS(refusal(std::string(max_rules, ',')), "at most 256 rules");
+    expect_text(refusal("ring:bytes=2k-1k"), "is empty");
+    expect_text(refusal("ring:ranks=1:ranks=2"), "ranks is given twice");
+    expect_text(refusal("ring:ranks=2-8,auto:ranks=4"), "never apply after 'ring:ranks=2-8'");
+    expect_text(refusal("pairwise:bytes=1k-", Collective::alltoallv), "differ between ranks");
+    expect_text(refusal(std::string(max_rules, ',')), "at most 256 rules");
 }
 
-void the_first_matching_rule_decides(void**) {
+TEST_CASE(the_first_matching_rule_decides) {
     const auto chosen = [](Rank ranks, std::uint64_t bytes) {
         return choice_for({Collective::allreduce, ranks, bytes},
                           "auto:bytes=16,ring:bytes=8-64:ranks=3-4,hierarchical:ranks=4-")
             .algorithm->name;
     };
-    assert_true(chosen(3, 8) == "ring");
-    assert_true(chosen(4, 64) == "ring");
-    assert_true(chosen(4, 68) == "hierarchical");
-    assert_true(chosen(4, 16) == "recursive_doubling");
-    assert_true(chosen(2, 8) == "recursive_doubling");
-    assert_true(choice_for({Collective::allgatherv, 4, 100}, "ring:bytes=100").algorithm->name ==
-                "ring");
+    EXPECT(chosen(3, 8) == "ring");
+    EXPECT(chosen(4, 64) == "ring");
+    EXPECT(chosen(4, 68) == "hierarchical");
+    EXPECT(chosen(4, 16) == "recursive_doubling");
+    EXPECT(chosen(2, 8) == "recursive_doubling");
+    EXPECT(choice_for({Collective::allgatherv, 4, 100}, "ring:bytes=100").algorithm->name ==
+           "ring");
 }
 
-void a_forced_algorithm_gives_way_when_it_cannot_serve(void**) {
+TEST_CASE(a_forced_algorithm_gives_way_when_it_cannot_serve) {
     Scenario scenario{.collective = Collective::allreduce,
                       .ranks = 6,
                       .bytes = MiB,
                       .nodes = 2,
                       .commutative = false};
-    ASSERT_CONTAINS(choice_for(scenario, "ring").reason, "non-commutative");
-    assert_true(choice_for(scenario, "hierarchical").algorithm->name == "hierarchical");
+    expect_text(choice_for(scenario, "ring").reason, "non-commutative");
+    EXPECT(choice_for(scenario, "hierarchical").algorithm->name == "hierarchical");
     scenario.round_robin = true;
-    assert_true(choice_for(scenario, "hierarchical").algorithm->name == "reduce_scatter_allgather");
+    EXPECT(choice_for(scenario, "hierarchical").algorithm->name == "reduce_scatter_allgather");
     scenario.commutative = scenario.reproducible = true;
-    ASSERT_CONTAINS(choice_for(scenario, "ring").reason, "reproducible");
-    assert_true(choice_for(scenario, "ring").algorithm->order == OperandOrder::reproducible);
+    expect_text(choice_for(scenario, "ring").reason, "reproducible");
+    EXPECT(choice_for(scenario, "ring").algorithm->order == OperandOrder::reproducible);
 }
 
-void every_collective_has_its_parameter(void**) {
+TEST_CASE(every_collective_has_its_parameter) {
     AlgorithmRules rules;
     Parameters parameters;
     declare_parameters(rules, parameters);
-    assert_int_equal(parameters.size(), collective_count);
+    EXPECT_EQUAL(parameters.size(), collective_count);
     for (std::size_t i = 0; i < collective_count; ++i) {
-        assert_true(parameters[i].name == cat(collective_names[i], "_algorithm"));
-        assert_true(parameters[i].must_match && parameters[i].default_value == "auto");
+        EXPECT(parameters[i].name == cat(collective_names[i], "_algorithm"));
+        EXPECT(parameters[i].must_match && parameters[i].default_value == "auto");
         for (const Algorithm& algorithm : algorithms_of(static_cast<Collective>(i))) {
-            ASSERT_CONTAINS(parameters[i].help, algorithm.name);
-            assert_true(parameters[i].parse(algorithm.name) == algorithm.name);
-            assert_ptr_equal(rules.by_collective[i].at(0).algorithm, &algorithm);
+            expect_text(parameters[i].help, algorithm.name);
+            EXPECT(parameters[i].parse(algorithm.name) == algorithm.name);
+            EXPECT(rules.by_collective[i].at(0).algorithm == &algorithm);
         }
     }
 }
 
 // A misspelt or missing preference would fall through to "the only algorithm".
-void a_default_always_has_a_reason_and_can_serve(void**) {
+TEST_CASE(a_default_always_has_a_reason_and_can_serve) {
     for (std::size_t i = 0; i < collective_count; ++i) {
         Scenario scenario{static_cast<Collective>(i)};
         for (const auto& [ranks, nodes] :
@@ -110,15 +111,15 @@ void a_default_always_has_a_reason_and_can_serve(void**) {
                 scenario.bytes = std::uint64_t{4} << (variant / 8 * 4);
                 const Call call = call_of(scenario, topology_of(scenario), 0);
                 const Choice choice = choose(call, {});
-                assert_true(can_serve(*choice.algorithm, call));
-                assert_int_equal(choice.reason == "the only algorithm",
-                                 algorithms_of(call.collective).size() == 1);
+                EXPECT(can_serve(*choice.algorithm, call));
+                EXPECT_EQUAL(choice.reason == "the only algorithm",
+                             algorithms_of(call.collective).size() == 1);
             }
         }
     }
 }
 
-void defaults_need_few_peers_and_tasks_in_the_largest_job(void**) {
+TEST_CASE(defaults_need_few_peers_and_tasks_in_the_largest_job) {
     for (const Rank ranks : {65536, 65535}) {
         for (const auto& [nodes, domains] : {std::pair{1, 1},
                                              {ranks, 1},
@@ -138,8 +139,8 @@ void defaults_need_few_peers_and_tasks_in_the_largest_job(void**) {
                 for (const Rank rank : {0, 1, 2, 4, 8, 16, 32, 64, 128, 384, 32768, ranks - 1}) {
                     const Call call = call_of(scenario, topology, rank);
                     const Chain chain = build_chain(call, *choose(call, {}).algorithm);
-                    assert_in_range(chain.peers.size(), 1, 64);
-                    assert_in_range(chain.tasks.size(), 2, 8 * 16);
+                    expect_between(chain.peers.size(), 1, 64);
+                    expect_between(chain.tasks.size(), 2, 8 * 16);
                 }
             }
         }
@@ -147,7 +148,7 @@ void defaults_need_few_peers_and_tasks_in_the_largest_job(void**) {
 }
 
 // With 2^30 ranks, a builder that so much as counted them would not finish these in minutes.
-void building_does_not_visit_every_rank(void**) {
+TEST_CASE(building_does_not_visit_every_rank) {
     for (const Collective collective : {Collective::barrier, Collective::allreduce}) {
         for (const Algorithm& algorithm : algorithms_of(collective)) {
             if (algorithm.name == "ring") continue;
@@ -156,13 +157,13 @@ void building_does_not_visit_every_rank(void**) {
                                 .rank = rank,
                                 .size = (1 << 30) + 12345,
                                 .bytes = 64 * GiB};
-                assert_in_range(build_chain(call, algorithm).tasks.size(), 2, 6 * 31);
+                expect_between(build_chain(call, algorithm).tasks.size(), 2, 6 * 31);
             }
         }
     }
 }
 
-void a_node_reads_one_copy_of_a_broadcast(void**) {
+TEST_CASE(a_node_reads_one_copy_of_a_broadcast) {
     const Scenario scenario{
         .collective = Collective::bcast, .ranks = 32, .bytes = MiB, .nodes = 2, .root = 5};
     const auto topology = topology_of(scenario);
@@ -171,11 +172,11 @@ void a_node_reads_one_copy_of_a_broadcast(void**) {
         const Chain chain = build_chain(call, *choose(call, {}).algorithm);
         const auto shared = std::count_if(chain.tasks.begin(), chain.tasks.end(),
                                           [](const Task& task) { return task.share == 1; });
-        assert_int_equal(shared, rank == 5 ? 16 : rank == 16 ? 15 : 0);
+        EXPECT_EQUAL(shared, rank == 5 ? 16 : rank == 16 ? 15 : 0);
     }
 }
 
-void a_hierarchical_allreduce_is_one_pipeline(void**) {
+TEST_CASE(a_hierarchical_allreduce_is_one_pipeline) {
     const Scenario scenario{.collective = Collective::allreduce,
                             .ranks = 24,
                             .bytes = MiB,
@@ -184,30 +185,13 @@ void a_hierarchical_allreduce_is_one_pipeline(void**) {
     for (Rank rank = 0; rank < scenario.ranks; ++rank) {
         const Chain chain = build_chain(call_of(scenario, topology_of(scenario), rank),
                                         find_algorithm(scenario.collective, "hierarchical"));
-        assert_false(chain.tasks.empty());
+        EXPECT(!chain.tasks.empty());
         for (const Dependency& dependency : chain.dependencies)
-            assert_true(dependency.edge != Edge::whole);
-        for (const ChainPeer& peer : chain.peers)
-            assert_true(peer.rank % 3 == rank % 3 || rank < 3);
+            EXPECT(dependency.edge != Edge::whole);
+        for (const ChainPeer& peer : chain.peers) EXPECT(peer.rank % 3 == rank % 3 || rank < 3);
     }
 }
 
 }  // namespace
-
-int run_choice_tests() {
-    const CMUnitTest tests[] = {
-        cmocka_unit_test(rules_are_read_in_any_spelling),
-        cmocka_unit_test(bad_rules_are_refused_by_name),
-        cmocka_unit_test(the_first_matching_rule_decides),
-        cmocka_unit_test(a_forced_algorithm_gives_way_when_it_cannot_serve),
-        cmocka_unit_test(every_collective_has_its_parameter),
-        cmocka_unit_test(a_default_always_has_a_reason_and_can_serve),
-        cmocka_unit_test(defaults_need_few_peers_and_tasks_in_the_largest_job),
-        cmocka_unit_test(building_does_not_visit_every_rank),
-        cmocka_unit_test(a_node_reads_one_copy_of_a_broadcast),
-        cmocka_unit_test(a_hierarchical_allreduce_is_one_pipeline),
-    };
-    return cmocka_run_group_tests_name("choice", tests, nullptr, nullptr);
-}
 
 }  // namespace qpchain::testing

@@ -4,12 +4,14 @@
 #include "collectives/inspect/contract.hpp"
 #include "collectives/inspect/explain.hpp"
 #include "collectives/inspect/simulate.hpp"
-#include "test/collectives/suites.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::testing {
 namespace {
+
+using unit::expect_between;
+using unit::expect_text;
+using unit::refusal_of;
 
 // In nanoseconds.
 constexpr double L = 1000;
@@ -37,98 +39,98 @@ Prediction predict(const Scenario& scenario, const char* name,
                    const Machine& machine = plain_machine(), ConnectionCost cost = {}) {
     const auto prediction =
         simulate(scenario, find_algorithm(scenario.collective, name), machine, cost);
-    assert_true(prediction.has_value());
+    EXPECT(prediction.has_value());
     return prediction.value_or(Prediction{});
 }
 
-void assert_time(const Prediction& prediction, double expected, double tolerance = 1e-9) {
+void expect_time(const Prediction& prediction, double expected, double tolerance = 1e-9) {
     if (std::abs(prediction.nanoseconds - expected) > tolerance * expected) {
-        FAIL_TEST(cat("predicted ", prediction.nanoseconds, " ns, not ", expected));
+        throw Error(cat("predicted ", prediction.nanoseconds, " ns, not ", expected));
     }
 }
 
-void barriers_cost_their_rounds(void**) {
-    assert_time(predict(one_rank_a_node(Collective::barrier, 1), "dissemination"), 0);
-    assert_time(predict(one_rank_a_node(Collective::barrier, 100), "dissemination"),
+TEST_CASE(barriers_cost_their_rounds) {
+    expect_time(predict(one_rank_a_node(Collective::barrier, 1), "dissemination"), 0);
+    expect_time(predict(one_rank_a_node(Collective::barrier, 100), "dissemination"),
                 7 * (L + 2 * o));
-    assert_time(predict(one_rank_a_node(Collective::barrier, 64), "recursive_k_ing"),
+    expect_time(predict(one_rank_a_node(Collective::barrier, 64), "recursive_k_ing"),
                 3 * (L + 4 * o));
     // One round at each level.
-    assert_time(predict({.ranks = 8, .nodes = 2, .domains = 2}, "recursive_doubling"),
+    expect_time(predict({.ranks = 8, .nodes = 2, .domains = 2}, "recursive_doubling"),
                 70 + 220 + L + 2 * o);
 }
 
-void allreduces_cost_what_the_formulas_say(void**) {
+TEST_CASE(allreduces_cost_what_the_formulas_say) {
     constexpr double m = 1 << 16;
     constexpr double P = 16;
     const Scenario scenario = one_rank_a_node(Collective::allreduce, 16, 1 << 16);
     const double moved = (P - 1) / P * m * (2 * G + reduce_per_byte);
-    assert_time(predict(scenario, "recursive_doubling"),
+    expect_time(predict(scenario, "recursive_doubling"),
                 4 * (L + 2 * o + m * (G + reduce_per_byte)));
-    assert_time(predict(scenario, "reduce_scatter_allgather"), 2 * 4 * (L + 2 * o) + moved);
-    assert_time(predict(scenario, "ring"), 2 * (P - 1) * (L + 2 * o) + moved);
+    expect_time(predict(scenario, "reduce_scatter_allgather"), 2 * 4 * (L + 2 * o) + moved);
+    expect_time(predict(scenario, "ring"), 2 * (P - 1) * (L + 2 * o) + moved);
 }
 
-void fragments_pipeline(void**) {
+TEST_CASE(fragments_pipeline) {
     Machine machine = plain_machine();
     machine.network.fragment = machine.domain.fragment = 4096;
     // The first fragment crosses 7 links, and the other 255 follow at the pace of one.
     const double hop = L + 2 * o + 4096 * (G + reduce_per_byte);
-    assert_time(predict(one_rank_a_node(Collective::scan, 8, MiB), "pipelined", machine),
+    expect_time(predict(one_rank_a_node(Collective::scan, 8, MiB), "pipelined", machine),
                 7 * hop + 255 * 4096 * G, 0.02);
 }
 
-void a_long_send_shakes_hands_first(void**) {
+TEST_CASE(a_long_send_shakes_hands_first) {
     Machine machine = plain_machine();
     machine.eager_bytes = 1000;
-    assert_time(predict(one_rank_a_node(Collective::bcast, 2, 1000), "knomial", machine),
+    expect_time(predict(one_rank_a_node(Collective::bcast, 2, 1000), "knomial", machine),
                 L + 2 * o + 1000 * G);
-    assert_time(predict(one_rank_a_node(Collective::bcast, 2, 1001), "knomial", machine),
+    expect_time(predict(one_rank_a_node(Collective::bcast, 2, 1001), "knomial", machine),
                 3 * (L + 2 * o) + 1001 * G);
 }
 
-void ports_are_shared_and_shared_data_is_copied_once(void**) {
+TEST_CASE(ports_are_shared_and_shared_data_is_copied_once) {
     constexpr double m = 1 << 16;
-    assert_time(predict(one_rank_a_node(Collective::scatter, 9, 1 << 16), "linear"),
+    expect_time(predict(one_rank_a_node(Collective::scatter, 9, 1 << 16), "linear"),
                 L + 2 * o + 8 * m * G);
-    assert_time(predict(one_rank_a_node(Collective::gather, 9, 1 << 16), "linear"),
+    expect_time(predict(one_rank_a_node(Collective::gather, 9, 1 << 16), "linear"),
                 L + 2 * o + 8 * m * G);
-    assert_time(predict({Collective::bcast, 9, 1 << 16}, "hierarchical"),
+    expect_time(predict({Collective::bcast, 9, 1 << 16}, "hierarchical"),
                 8 * 10 + m / 4 + 50 + 10 + m / 4);
 
     Machine machine = plain_machine();
     machine.network_gap = 5000;
-    assert_time(predict(one_rank_a_node(Collective::scatter, 9, 8), "linear", machine),
+    expect_time(predict(one_rank_a_node(Collective::scatter, 9, 8), "linear", machine),
                 L + 2 * o + 8 * 5000);
 }
 
-void coarse_fragments_keep_the_time(void**) {
+TEST_CASE(coarse_fragments_keep_the_time) {
     Machine machine = plain_machine();
     machine.network.fragment = 1000;
     constexpr std::uint64_t bytes = 5'000'000'000;
     const Prediction prediction =
         predict(one_rank_a_node(Collective::bcast, 2, bytes), "knomial", machine);
-    assert_true(prediction.coarseness > 1);
-    assert_time(prediction, bytes * G, 0.001);
+    EXPECT(prediction.coarseness > 1);
+    expect_time(prediction, bytes * G, 0.001);
 }
 
-void the_largest_job_is_within_reach_unless_quadratic(void**) {
+TEST_CASE(the_largest_job_is_within_reach_unless_quadratic) {
     const Scenario barrier = one_rank_a_node(Collective::barrier, Scenario::max_ranks);
     const Prediction prediction = predict(barrier, "recursive_doubling", plain_machine(), {1, MiB});
-    assert_time(prediction, 16 * (L + 2 * o));
-    assert_int_equal(prediction.remote_peers, 16);
-    assert_in_range(prediction.memory_bytes, 16 * MiB, 16 * MiB + 8 * KiB);
+    expect_time(prediction, 16 * (L + 2 * o));
+    EXPECT_EQUAL(prediction.remote_peers, 16);
+    expect_between(prediction.memory_bytes, 16 * MiB, 16 * MiB + 8 * KiB);
 
     for (const std::uint64_t bytes : {8UL, GiB}) {
         const Scenario allreduce =
             one_rank_a_node(Collective::allreduce, Scenario::max_ranks, bytes);
-        ASSERT_CONTAINS(
+        expect_text(
             simulation_report(allreduce, {}, {}, &find_algorithm(Collective::allreduce, "ring")),
             "out of reach");
     }
 }
 
-void every_scenario_is_a_valid_call(void**) {
+TEST_CASE(every_scenario_is_a_valid_call) {
     for (std::size_t i = 0; i < 2 * collective_count; ++i) {
         const Scenario scenario{.collective = static_cast<Collective>(i / 2),
                                 .ranks = 7,
@@ -143,54 +145,37 @@ void every_scenario_is_a_valid_call(void**) {
             calls.push_back(call_of(scenario, topology_of(scenario), rank));
             chains.push_back(build_chain(calls.back(), *choose(calls.back(), {}).algorithm));
         }
-        ASSERT_CONTAINS(error_of([&] { check_chains(chains, contract_of(calls)); }), "no error");
-        ASSERT_CONTAINS(simulation_report(scenario, {}, {}),
-                        cat(choose(calls[0], {}).algorithm->name, " *"));
+        check_chains(chains, contract_of(calls));
+        expect_text(simulation_report(scenario, {}, {}),
+                    cat(choose(calls[0], {}).algorithm->name, " *"));
     }
 }
 
-void explain_shows_choice_and_chain(void**) {
+TEST_CASE(explain_shows_choice_and_chain) {
     const Scenario scenario{.collective = Collective::allreduce, .bytes = 64, .in_place = true};
-    assert_string_equal(
-        explain(scenario, 1, {}, ExplainFormat::text).c_str(),
-        "allreduce of 64 B on 2 ranks, in place\n"
-        "algorithm: recursive_doubling\n"
-        "why: at most two ranks: one message is all it takes\n"
-        "chain of rank 1: tasks 2, peers 1, scratch 0 B\n\n"
-        "0  send to rank 0                 receive[0+64]\n"
-        "1  wait for rank 0  swaps with 0  receive[0+64] = incoming op receive[0+64]\n");
-    ASSERT_CONTAINS(explain(scenario, 1, {}, ExplainFormat::dot), "t0 -> t1 [style=dotted]");
+    EXPECT_EQUAL(explain(scenario, 1, {}, ExplainFormat::text),
+                 "allreduce of 64 B on 2 ranks, in place\n"
+                 "algorithm: recursive_doubling\n"
+                 "why: at most two ranks: one message is all it takes\n"
+                 "chain of rank 1: tasks 2, peers 1, scratch 0 B\n\n"
+                 "0  send to rank 0                 receive[0+64]\n"
+                 "1  wait for rank 0  swaps with 0  receive[0+64] = incoming op receive[0+64]\n");
+    expect_text(explain(scenario, 1, {}, ExplainFormat::dot), "t0 -> t1 [style=dotted]");
 }
 
-void impossible_scenarios_are_refused(void**) {
+TEST_CASE(impossible_scenarios_are_refused) {
     const auto refusal = [](const Scenario& scenario, Rank rank = 0) {
-        return error_of([&] { explain(scenario, rank, {}, ExplainFormat::text); });
+        return refusal_of([&] { explain(scenario, rank, {}, ExplainFormat::text); });
     };
-    ASSERT_CONTAINS(refusal({.ranks = 0}), "ranks must be from 1 to 65536, not 0");
-    ASSERT_CONTAINS(refusal({.nodes = 3}), "nodes must be from 1 to 2");
-    ASSERT_CONTAINS(refusal({.domains = 3}), "domains must be");
-    ASSERT_CONTAINS(refusal({.root = 2}), "root must be");
-    ASSERT_CONTAINS(refusal({}, 2), "rank must be");
-    ASSERT_CONTAINS(refusal({.bytes = UINT64_MAX}), "bytes must be");
-    ASSERT_CONTAINS(refusal({.collective = Collective::scan, .bytes = 6}), "4-byte elements");
+    expect_text(refusal({.ranks = 0}), "ranks must be from 1 to 65536, not 0");
+    expect_text(refusal({.nodes = 3}), "nodes must be from 1 to 2");
+    expect_text(refusal({.domains = 3}), "domains must be");
+    expect_text(refusal({.root = 2}), "root must be");
+    expect_text(refusal({}, 2), "rank must be");
+    expect_text(refusal({.bytes = UINT64_MAX}), "bytes must be");
+    expect_text(refusal({.collective = Collective::scan, .bytes = 6}), "4-byte elements");
 }
 
 }  // namespace
-
-int run_inspect_tests() {
-    const CMUnitTest tests[] = {
-        cmocka_unit_test(barriers_cost_their_rounds),
-        cmocka_unit_test(allreduces_cost_what_the_formulas_say),
-        cmocka_unit_test(fragments_pipeline),
-        cmocka_unit_test(a_long_send_shakes_hands_first),
-        cmocka_unit_test(ports_are_shared_and_shared_data_is_copied_once),
-        cmocka_unit_test(coarse_fragments_keep_the_time),
-        cmocka_unit_test(the_largest_job_is_within_reach_unless_quadratic),
-        cmocka_unit_test(every_scenario_is_a_valid_call),
-        cmocka_unit_test(explain_shows_choice_and_chain),
-        cmocka_unit_test(impossible_scenarios_are_refused),
-    };
-    return cmocka_run_group_tests_name("inspect", tests, nullptr, nullptr);
-}
 
 }  // namespace qpchain::testing

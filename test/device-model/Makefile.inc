@@ -26,5 +26,5 @@ test_device_model_model_test_SOURCES = \
     test/device-model/fabric_test.cpp \
     test/device-model/mlx5_test.cpp \
     test/device-model/test_ends.cpp test/device-model/test_ends.hpp
-test_device_model_model_test_LDADD = libdevice_model.la libsupport.la $(CMOCKA_LIBS)
+test_device_model_model_test_LDADD = libdevice_model.la libcase_runner.la libsupport.la
 EXTRA_DIST += test/device-model/README.md

@@ -6,11 +6,12 @@
 
 #include "support/file_descriptor.hpp"
 #include "test/device-model/test_ends.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::device_model::test {
 namespace {
+
+using unit::expect_text;
 
 constexpr Shape srd{.type = IBV_QPT_DRIVER,
                     .depth = 32,
@@ -30,7 +31,7 @@ std::uint32_t add_xrc_queue(End& end, ibv_xrcd* xrc) {
     end.shared = ibv_create_srq_ex(end.context, &wanted);
     end.receive(0, 8);
     std::uint32_t number = 0;
-    assert_int_equal(ibv_get_srq_num(end.shared, &number), 0);
+    EXPECT_EQUAL(ibv_get_srq_num(end.shared, &number), 0);
     return number;
 }
 
@@ -46,14 +47,14 @@ std::vector<std::uint32_t> srd_arrival_order(std::uint64_t seed) {
     ibv_send_wr request = datagram_to(pair.a, pair.b);
     for (request.imm_data = 0; request.imm_data < 16; ++request.imm_data) {
         pair.b.receive(0, 8);
-        assert_int_equal(pair.a.post(request, pair.a.segment(0, 8)), 0);
+        EXPECT_EQUAL(pair.a.post(request, pair.a.segment(0, 8)), 0);
     }
     std::vector<std::uint32_t> order;
     for (const ibv_wc& entry : drain(pair.b.receives)) order.push_back(entry.imm_data);
     return order;
 }
 
-void only_a_routable_gid_reaches_another_subnet(void**) {
+TEST_CASE(only_a_routable_gid_reaches_another_subnet) {
     DeviceConfig device = roce_device();
     two_nodes(device);
     device.ports[0].subnet = 1;
@@ -62,32 +63,31 @@ void only_a_routable_gid_reaches_another_subnet(void**) {
         const End a(0, {.gid_index = index}), b(node, {.gid_index = index});
         return a.connect(a.queue_pair, b, b.queue_pair);
     };
-    assert_int_equal(connect(1, 0), 0);
-    for (const std::uint8_t near_only : {0, 1, 4})
-        assert_int_equal(connect(2, near_only), ENETUNREACH);
-    for (const std::uint8_t routable : {5, 7}) assert_int_equal(connect(2, routable), 0);
-    assert_int_equal(connect(1, 2), ENODATA);
-    ASSERT_CONTAINS(violations(), "sgid_index 2 names no GID");
+    EXPECT_EQUAL(connect(1, 0), 0);
+    for (const std::uint8_t near_only : {0, 1, 4}) EXPECT_EQUAL(connect(2, near_only), ENETUNREACH);
+    for (const std::uint8_t routable : {5, 7}) EXPECT_EQUAL(connect(2, routable), 0);
+    EXPECT_EQUAL(connect(1, 2), ENODATA);
+    expect_text(violations(), "sgid_index 2 names no GID");
 }
 
-void one_xrc_connection_serves_the_ranks_that_share_a_file(void**) {
+TEST_CASE(one_xrc_connection_serves_the_ranks_that_share_a_file) {
     two_nodes(infiniband_device());
     const End sender(0, {.type = IBV_QPT_XRC_SEND});
     End first(1, {}), second(1, {}), outsider(1, {});
     const FileDescriptor file(memfd_create("xrc", 0)), other_file(memfd_create("xrc", 0));
-    assert_null(open_xrc(first, file, 0));
+    EXPECT(open_xrc(first, file, 0) == nullptr);
     ibv_xrcd* first_xrc = open_xrc(first, file);
     ibv_xrcd* second_xrc = open_xrc(second, file, 0);
     ibv_qp* receiver = first.make_queue_pair(IBV_QPT_XRC_RECV, first_xrc);
-    assert_int_equal(first.connect(receiver, sender, sender.queue_pair, IBV_QPS_RTR), 0);
-    assert_int_equal(sender.connect(sender.queue_pair, first, receiver), 0);
+    EXPECT_EQUAL(first.connect(receiver, sender, sender.queue_pair, IBV_QPS_RTR), 0);
+    EXPECT_EQUAL(sender.connect(sender.queue_pair, first, receiver), 0);
 
     // The connection outlives its maker's handle.
     const std::uint32_t number = receiver->qp_num;
     ibv_qp_open_attr open{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
                           number, second_xrc, nullptr, IBV_QPT_XRC_RECV};
-    assert_non_null(ibv_open_qp(second.context, &open));
-    assert_int_equal(ibv_destroy_qp(receiver), 0);
+    EXPECT(ibv_open_qp(second.context, &open) != nullptr);
+    EXPECT_EQUAL(ibv_destroy_qp(receiver), 0);
 
     const auto send_to = [&](End& end, ibv_xrcd* xrc) {
         ibv_send_wr request = request_of(IBV_WR_SEND, end);
@@ -95,46 +95,46 @@ void one_xrc_connection_serves_the_ranks_that_share_a_file(void**) {
         sender.post(request, sender.segment(0, 8));
         return only_status(sender.sends);
     };
-    assert_int_equal(send_to(first, first_xrc), IBV_WC_SUCCESS);
-    assert_int_equal(send_to(second, second_xrc), IBV_WC_SUCCESS);
-    assert_int_equal(only_status(first.receives), IBV_WC_SUCCESS);
-    assert_int_equal(drain(second.receives).at(0).qp_num, number);
-    assert_int_equal(send_to(outsider, open_xrc(outsider, other_file)), IBV_WC_REM_INV_REQ_ERR);
-    ASSERT_CONTAINS(violations(), "is not in the XRC domain");
+    EXPECT_EQUAL(send_to(first, first_xrc), IBV_WC_SUCCESS);
+    EXPECT_EQUAL(send_to(second, second_xrc), IBV_WC_SUCCESS);
+    EXPECT_EQUAL(only_status(first.receives), IBV_WC_SUCCESS);
+    EXPECT_EQUAL(drain(second.receives).at(0).qp_num, number);
+    EXPECT_EQUAL(send_to(outsider, open_xrc(outsider, other_file)), IBV_WC_REM_INV_REQ_ERR);
+    expect_text(violations(), "is not in the XRC domain");
 }
 
-void srd_reorders_by_the_seed_and_loses_nothing(void**) {
+TEST_CASE(srd_reorders_by_the_seed_and_loses_nothing) {
     std::vector<std::uint32_t> order = srd_arrival_order(1);
-    assert_true(order == srd_arrival_order(1));
-    assert_false(order == srd_arrival_order(2));
-    assert_false(std::is_sorted(order.begin(), order.end()));
+    EXPECT(order == srd_arrival_order(1));
+    EXPECT(!(order == srd_arrival_order(2)));
+    EXPECT(!std::is_sorted(order.begin(), order.end()));
     std::sort(order.begin(), order.end());
-    for (std::uint32_t i = 0; i < 16; ++i) assert_int_equal(order.at(i), i);
+    for (std::uint32_t i = 0; i < 16; ++i) EXPECT_EQUAL(order.at(i), i);
 }
 
-void srd_has_its_own_rules(void**) {
+TEST_CASE(srd_has_its_own_rules) {
     const Pair pair(efa_device(), srd);
     const End &a = pair.a, &b = pair.b;
-    assert_null(a.make_queue_pair(IBV_QPT_RC));
-    assert_null(ibv_reg_mr(a.domain, a.region->addr, 8, all_access));
+    EXPECT(a.make_queue_pair(IBV_QPT_RC) == nullptr);
+    EXPECT(ibv_reg_mr(a.domain, a.region->addr, 8, all_access) == nullptr);
     ibv_send_wr request = datagram_to(a, b);
     request.send_flags = 0;
-    assert_int_equal(a.post(request, a.segment(0, 8)), EINVAL);
-    ASSERT_CONTAINS(violations(), "only signalled");
+    EXPECT_EQUAL(a.post(request, a.segment(0, 8)), EINVAL);
+    expect_text(violations(), "only signalled");
 
     // No receive fails the send but spares the queue pair.
     request.send_flags = IBV_SEND_SIGNALED;
     a.post(request, a.segment(0, 8));
-    assert_int_equal(only_status(a.sends), IBV_WC_RNR_RETRY_EXC_ERR);
+    EXPECT_EQUAL(only_status(a.sends), IBV_WC_RNR_RETRY_EXC_ERR);
     b.receive(0, 16384);
     a.post(request, a.segment(0, 8928));
-    assert_int_equal(only_status(a.sends), IBV_WC_SUCCESS);
+    EXPECT_EQUAL(only_status(a.sends), IBV_WC_SUCCESS);
     a.post(request, a.segment(0, 8929));
-    assert_int_equal(only_status(a.sends), IBV_WC_LOC_LEN_ERR);
-    ASSERT_CONTAINS(violations(), "over the MTU");
+    EXPECT_EQUAL(only_status(a.sends), IBV_WC_LOC_LEN_ERR);
+    expect_text(violations(), "over the MTU");
 }
 
-void an_srd_read_needs_handles_both_ways(void**) {
+TEST_CASE(an_srd_read_needs_handles_both_ways) {
     Pair pair(efa_device(), srd);
     End &a = pair.a, &b = pair.b;
     b.memory[3] = 9;
@@ -146,26 +146,16 @@ void an_srd_read_needs_handles_both_ways(void**) {
         ibv_wr_set_sge(builder, a.region->lkey, a.address(0), 1);
         ibv_wr_set_ud_addr(builder, datagram_to(a, b).wr.ud.ah, b.queue_pair->qp_num,
                            test_queue_key);
-        assert_int_equal(ibv_wr_complete(builder), 0);
+        EXPECT_EQUAL(ibv_wr_complete(builder), 0);
         return only_status(a.sends);
     };
-    assert_int_equal(read(), IBV_WC_GENERAL_ERR);
-    ASSERT_CONTAINS(violations(), "no address handle");
+    EXPECT_EQUAL(read(), IBV_WC_GENERAL_ERR);
+    expect_text(violations(), "no address handle");
     datagram_to(b, a);
-    assert_int_equal(read(), IBV_WC_SUCCESS);
-    assert_int_equal(a.memory[0], 9);
+    EXPECT_EQUAL(read(), IBV_WC_SUCCESS);
+    EXPECT_EQUAL(a.memory[0], 9);
 }
 
 }  // namespace
-
-std::vector<CMUnitTest> fabric_tests() {
-    return {
-        cmocka_unit_test(only_a_routable_gid_reaches_another_subnet),
-        cmocka_unit_test(one_xrc_connection_serves_the_ranks_that_share_a_file),
-        cmocka_unit_test(srd_reorders_by_the_seed_and_loses_nothing),
-        cmocka_unit_test(srd_has_its_own_rules),
-        cmocka_unit_test(an_srd_read_needs_handles_both_ways),
-    };
-}
 
 }  // namespace qpchain::device_model::test

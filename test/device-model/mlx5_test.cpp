@@ -7,11 +7,12 @@
 
 #include "support/bytes.hpp"
 #include "test/device-model/test_ends.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::device_model::test {
 namespace {
+
+using unit::expect_text;
 
 template <class Segment>
 void add_segment(Blob& entry, const Segment& segment) {
@@ -38,7 +39,7 @@ struct DirectPair : Pair {
         mlx5dv_obj objects{};
         objects.qp = {a.queue_pair, &ring};
         objects.cq = {a.sends, &completion_ring};
-        assert_int_equal(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ), 0);
+        EXPECT_EQUAL(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ), 0);
     }
 
     std::byte& ring_byte(std::size_t block, std::size_t offset) const {
@@ -91,7 +92,7 @@ struct DirectPair : Pair {
 };
 
 // Entries of three blocks start at every position of the ring, and run past the 16-bit index.
-void inline_entries_survive_both_wraps(void**) {
+TEST_CASE(inline_entries_survive_both_wraps) {
     DeviceConfig device = mlx5_device();
     device.cqe_bytes = 128;
     DirectPair pair(device);
@@ -103,17 +104,17 @@ void inline_entries_survive_both_wraps(void**) {
         const std::uint16_t index = pair.write(MLX5_OPCODE_SEND_IMM, body);
         pair.ring_doorbell();
         const mlx5_cqe64* entry = pair.poll_ring();
-        assert_non_null(entry);
-        assert_int_equal(be16toh(entry->wqe_counter), index);
-        assert_int_equal(be32toh(entry->sop_drop_qpn),
-                         MLX5_OPCODE_SEND_IMM << 24 | pair.a.queue_pair->qp_num);
-        assert_null(pair.poll_ring());
-        assert_int_equal(be32toh(drain(pair.b.receives).at(0).imm_data), index);
-        assert_memory_equal(pair.b.memory.data(), &body[4], length);
+        EXPECT(entry != nullptr);
+        EXPECT_EQUAL(be16toh(entry->wqe_counter), index);
+        EXPECT_EQUAL(be32toh(entry->sop_drop_qpn),
+                     MLX5_OPCODE_SEND_IMM << 24 | pair.a.queue_pair->qp_num);
+        EXPECT(pair.poll_ring() == nullptr);
+        EXPECT_EQUAL(be32toh(drain(pair.b.receives).at(0).imm_data), index);
+        EXPECT(std::memcmp(pair.b.memory.data(), &body[4], length) == 0);
     }
 }
 
-void gathered_writes_and_atomics_are_decoded(void**) {
+TEST_CASE(gathered_writes_and_atomics_are_decoded) {
     DirectPair pair;
     pair.a.memory[0] = 5;
     pair.a.memory[100] = 6;
@@ -131,16 +132,16 @@ void gathered_writes_and_atomics_are_decoded(void**) {
     atomic(MLX5_OPCODE_ATOMIC_CS, {htobe64(77), htobe64(0x0606)}, 16);
     pair.store_record();
     settle();
-    assert_null(pair.poll_ring());
+    EXPECT(pair.poll_ring() == nullptr);
     pair.ring_doorbell();
-    assert_int_equal(pair.a.memory[8], 5);
-    assert_int_equal(pair.a.memory[16], 6);
-    assert_int_equal(pair.b.memory[0], 77);
-    assert_int_equal(counts().direct_requests, 3);
-    assert_int_equal(counts().doorbells, 1);
+    EXPECT_EQUAL(pair.a.memory[8], 5);
+    EXPECT_EQUAL(pair.a.memory[16], 6);
+    EXPECT_EQUAL(pair.b.memory[0], 77);
+    EXPECT_EQUAL(counts().direct_requests, 3);
+    EXPECT_EQUAL(counts().doorbells, 1);
 }
 
-void a_wrong_byte_in_an_entry_is_an_error(void**) {
+TEST_CASE(a_wrong_byte_in_an_entry_is_an_error) {
     const auto check = [](std::size_t offset, std::uint8_t value, const char* cause) {
         DirectPair pair;
         pair.b.receive(0, 8);
@@ -148,11 +149,11 @@ void a_wrong_byte_in_an_entry_is_an_error(void**) {
         pair.write(MLX5_OPCODE_NOP, {});
         pair.ring_byte(index, offset) = std::byte{value};
         pair.ring_doorbell();
-        ASSERT_CONTAINS(violations(), cause);
+        expect_text(violations(), cause);
         const auto* entry = reinterpret_cast<const mlx5_err_cqe*>(pair.poll_ring());
-        assert_int_equal(entry->op_own >> 4, MLX5_CQE_REQ_ERR);
-        assert_int_equal(entry->syndrome, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
-        assert_int_equal(pair.b.memory[0], 0);
+        EXPECT_EQUAL(entry->op_own >> 4, MLX5_CQE_REQ_ERR);
+        EXPECT_EQUAL(entry->syndrome, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+        EXPECT_EQUAL(pair.b.memory[0], 0);
     };
     check(2, 1, "index is not its position");
     check(3, 0x7f, "opcode is unknown");
@@ -164,26 +165,26 @@ void a_wrong_byte_in_an_entry_is_an_error(void**) {
     check(19, 0, "length 0");
 }
 
-void doorbells_and_ring_ownership_are_checked(void**) {
+TEST_CASE(doorbells_and_ring_ownership_are_checked) {
     DirectPair pair;
     pair.write(MLX5_OPCODE_NOP, {});
     pair.store_register();
     settle();
-    ASSERT_CONTAINS(violations(), "doorbell record is not");
+    expect_text(violations(), "doorbell record is not");
     while (pair.next <= pair.ring.sq.wqe_cnt) pair.write(MLX5_OPCODE_NOP, {});
     pair.ring_doorbell();
-    ASSERT_CONTAINS(violations(), "overwritten before their completion");
+    expect_text(violations(), "overwritten before their completion");
     ibv_wc entry{};
-    assert_true(ibv_poll_cq(pair.a.sends, 1, &entry) < 0);
-    ASSERT_CONTAINS(violations(), "gave away");
+    EXPECT(ibv_poll_cq(pair.a.sends, 1, &entry) < 0);
+    expect_text(violations(), "gave away");
 
     DirectPair small(mlx5_device(), 1);
     for (int i = 0; i < 3; ++i) small.write(MLX5_OPCODE_NOP, {});
     small.ring_doorbell();
-    ASSERT_CONTAINS(violations(), "overran");
+    expect_text(violations(), "overran");
 }
 
-void a_direct_queue_is_armed_through_its_register(void**) {
+TEST_CASE(a_direct_queue_is_armed_through_its_register) {
     DirectPair pair;
     const auto wakes_when_armed_with = [&](std::uint32_t events_seen) {
         const std::uint32_t command = events_seen << 28 | pair.consumed;
@@ -192,27 +193,17 @@ void a_direct_queue_is_armed_through_its_register(void**) {
             htobe64(std::uint64_t{command} << 32 | pair.completion_ring.cqn);
         pair.write(MLX5_OPCODE_NOP, {});
         pair.ring_doorbell();
-        assert_non_null(pair.poll_ring());
+        EXPECT(pair.poll_ring() != nullptr);
         pollfd wait{pair.a.channel->fd, POLLIN, 0};
         ibv_cq* woken = nullptr;
         void* ignored = nullptr;
         return poll(&wait, 1, 0) == 1 && ibv_get_cq_event(pair.a.channel, &woken, &ignored) == 0;
     };
-    assert_true(wakes_when_armed_with(0));
-    assert_false(wakes_when_armed_with(0));
-    assert_true(wakes_when_armed_with(1));
+    EXPECT(wakes_when_armed_with(0));
+    EXPECT(!wakes_when_armed_with(0));
+    EXPECT(wakes_when_armed_with(1));
 }
 
 }  // namespace
-
-std::vector<CMUnitTest> mlx5_tests() {
-    return {
-        cmocka_unit_test(inline_entries_survive_both_wraps),
-        cmocka_unit_test(gathered_writes_and_atomics_are_decoded),
-        cmocka_unit_test(a_wrong_byte_in_an_entry_is_an_error),
-        cmocka_unit_test(doorbells_and_ring_ownership_are_checked),
-        cmocka_unit_test(a_direct_queue_is_armed_through_its_register),
-    };
-}
 
 }  // namespace qpchain::device_model::test

@@ -4,8 +4,7 @@
 #include <infiniband/efadv.h>
 
 #include "support/text.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain::device_model::test {
 namespace {
@@ -24,6 +23,14 @@ unsigned access_for(const Shape& shape) {
                                         : all_access;
 }
 
+// A case takes the violations that it expects. Any other fails it.
+const unit::Fixture without_violations([](void (*run)()) {
+    reset();
+    run();
+    EXPECT_EQUAL(violations(), "");
+    reset();
+});
+
 }  // namespace
 
 End::End(unsigned node, const Shape& wanted)
@@ -37,7 +44,7 @@ End::End(unsigned node, const Shape& wanted)
     ibv_srq_init_attr attributes{nullptr, {shape.depth, 1, 0}};
     if (shape.shared) shared = ibv_create_srq(domain, &attributes);
     queue_pair = make_queue_pair(shape.type);
-    assert_non_null(queue_pair);
+    EXPECT(queue_pair != nullptr);
 }
 
 ibv_qp* End::make_queue_pair(ibv_qp_type type, ibv_xrcd* xrc) const {
@@ -59,13 +66,13 @@ ibv_qp* End::make_queue_pair(ibv_qp_type type, ibv_xrcd* xrc) const {
 
 ibv_ah_attr End::route_to(const End& peer) const {
     ibv_port_attr port{};
-    assert_int_equal(ibv_query_port(peer.context, 1, &port), 0);
+    EXPECT_EQUAL(ibv_query_port(peer.context, 1, &port), 0);
     ibv_ah_attr route{};
     route.port_num = 1;
     route.dlid = port.lid;
     route.is_global = port.lid == 0;
     route.grh.sgid_index = shape.gid_index;
-    assert_int_equal(ibv_query_gid(peer.context, 1, peer.shape.gid_index, &route.grh.dgid), 0);
+    EXPECT_EQUAL(ibv_query_gid(peer.context, 1, peer.shape.gid_index, &route.grh.dgid), 0);
     return route;
 }
 
@@ -141,8 +148,8 @@ void two_nodes(const DeviceConfig& device, std::uint64_t seed) {
 
 Pair::Pair(const DeviceConfig& device, const Shape& shape, std::uint64_t seed)
     : a((two_nodes(device, seed), 0), shape), b(1, shape) {
-    assert_int_equal(a.connect(a.queue_pair, b, b.queue_pair), 0);
-    assert_int_equal(b.connect(b.queue_pair, a, a.queue_pair), 0);
+    EXPECT_EQUAL(a.connect(a.queue_pair, b, b.queue_pair), 0);
+    EXPECT_EQUAL(b.connect(b.queue_pair, a, a.queue_pair), 0);
 }
 
 ibv_send_wr request_of(ibv_wr_opcode opcode, const End& target, std::size_t offset) {
@@ -162,7 +169,7 @@ std::vector<ibv_wc> drain(ibv_cq* queue) {
 
 int only_status(ibv_cq* queue) {
     const std::vector<ibv_wc> entries = drain(queue);
-    assert_int_equal(entries.size(), 1);
+    EXPECT_EQUAL(entries.size(), 1);
     return entries[0].status;
 }
 
@@ -171,22 +178,3 @@ std::string violations() {
 }
 
 }  // namespace qpchain::device_model::test
-
-int main() {
-    namespace model = qpchain::device_model::test;
-    std::vector<CMUnitTest> tests;
-    for (const auto& group :
-         {model::connection_tests(), model::fabric_tests(), model::mlx5_tests()}) {
-        tests.insert(tests.end(), group.begin(), group.end());
-    }
-    // A test takes the violations that it expects. Any other fails it.
-    for (CMUnitTest& test : tests) {
-        test.teardown_func = [](void**) {
-            const std::string unexpected = model::violations();
-            qpchain::device_model::reset();
-            if (!unexpected.empty()) print_error("%s\n", unexpected.c_str());
-            return unexpected.empty() ? 0 : -1;
-        };
-    }
-    return _cmocka_run_group_tests("device model", tests.data(), tests.size(), nullptr, nullptr);
-}

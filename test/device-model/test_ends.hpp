@@ -10,8 +10,6 @@
 
 #include "test/device-model/device_model.hpp"
 
-struct CMUnitTest;
-
 namespace qpchain::device_model::test {
 
 struct Shape {
@@ -75,9 +73,5 @@ std::vector<ibv_wc> drain(ibv_cq* queue);
 int only_status(ibv_cq* queue);
 // All violations since the last call, in one string.
 std::string violations();
-
-std::vector<CMUnitTest> connection_tests();
-std::vector<CMUnitTest> fabric_tests();
-std::vector<CMUnitTest> mlx5_tests();
 
 }  // namespace qpchain::device_model::test

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "support/bytes.hpp"
-
-#include "test/cmocka.hpp"
+#include "test/unit/harness/cases.hpp"
 
 namespace qpchain {
 namespace {
@@ -69,14 +68,14 @@ void check_slice(const Example& example, InstructionSet set, Output output, std:
         out, output == Output::over_left ? out : left.data(),
         output == Output::over_right ? out : right.data(), count);
     if (std::memcmp(guarded.data(), wanted.data(), wanted.size()) != 0)
-        FAIL_TEST(std::string(name_of(example.operation)) + " on element " +
-                  std::to_string(static_cast<int>(example.element)) + " with " +
-                  std::string(name_of(set)) + " is wrong in " + std::to_string(count) +
-                  " elements from " + std::to_string(first));
+        throw Error(std::string(name_of(example.operation)) + " on element " +
+                    std::to_string(static_cast<int>(example.element)) + " with " +
+                    std::string(name_of(set)) + " is wrong in " + std::to_string(count) +
+                    " elements from " + std::to_string(first));
 }
 
 void check_example(const Example& example) {
-    assert_non_null(find_kernel(example.operation, example.element));
+    EXPECT(find_kernel(example.operation, example.element) != nullptr);
     const std::size_t count = example.left.size() / size_of(example.element);
     for (const auto set :
          {InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512}) {
@@ -107,7 +106,7 @@ void check(Op operation, Element element, const std::vector<T>& values, Formula 
             }
         }
     }
-    assert_int_equal(example.left.size(), count * size_of(element));
+    EXPECT_EQUAL(example.left.size(), count * size_of(element));
     check_example(example);
 }
 
@@ -129,7 +128,7 @@ T integer_formula(Op operation, T a, T b) {
 }
 
 template <class T, Element element>
-void integers(void**) {
+void integers() {
     using Limits = std::numeric_limits<T>;
     std::vector<T> values{0, 1, 2, T(-1), T(200), Limits::min(), Limits::max(), Limits::max() / 2};
     values.push_back(static_cast<T>(T{1} << (4 * sizeof(T))));
@@ -177,7 +176,7 @@ T largest_power() {
 }
 
 template <class T, Element element>
-void reals(void**) {
+void reals() {
     const std::vector<T> values{0,
                                 -T{0},
                                 1,
@@ -230,7 +229,7 @@ std::pair<T, T> complex_formula(Op operation, std::pair<T, T> x, std::pair<T, T>
 }
 
 template <class T, Element element>
-void complexes(void**) {
+void complexes() {
     std::vector<std::pair<T, T>> values;
     for (const T real : {-T{0}, T{1} / 3, T{-11} / 7, T(INFINITY), T(marked_nan)})
         for (const T imaginary : {T{0}, T{1} / 3, T{9} / 13}) values.emplace_back(real, imaginary);
@@ -253,7 +252,7 @@ Pair pair_formula(Op operation, Pair a, Pair b) {
 }
 
 template <class Value, class Index, Element element>
-void pairs(void**) {
+void pairs() {
     using Limits = std::numeric_limits<Value>;
     std::vector<std::pair<Value, Index>> values{{-Value{0}, 3}, {Limits::quiet_NaN(), 4}};
     if constexpr (std::is_floating_point_v<Value>) values.emplace_back(marked_nan, 2);
@@ -261,6 +260,42 @@ void pairs(void**) {
         for (const Index index : {-5, -2, 0, 70000}) values.emplace_back(value, index);
     for (const Op operation : {Op::maxloc, Op::minloc})
         check(operation, element, values, pair_formula<std::pair<Value, Index>>);
+}
+
+TEST_CASE(every_integer_type) {
+    integers<std::int8_t, Element::int8>();
+    integers<std::uint8_t, Element::uint8>();
+    integers<std::int16_t, Element::int16>();
+    integers<std::uint16_t, Element::uint16>();
+    integers<std::int32_t, Element::int32>();
+    integers<std::uint32_t, Element::uint32>();
+    integers<std::int64_t, Element::int64>();
+    integers<std::uint64_t, Element::uint64>();
+}
+
+TEST_CASE(every_real_type) {
+    reals<float, Element::float32>();
+    reals<double, Element::float64>();
+    reals<long double, Element::long_double>();
+    reals<Quad, Element::float128>();
+}
+
+TEST_CASE(every_complex_type) {
+    complexes<float, Element::complex_float32>();
+    complexes<double, Element::complex_float64>();
+    complexes<long double, Element::complex_long_double>();
+    complexes<Quad, Element::complex_float128>();
+}
+
+TEST_CASE(every_pair_type) {
+    pairs<float, std::int32_t, Element::float32_int32>();
+    pairs<double, std::int32_t, Element::float64_int32>();
+    pairs<std::int64_t, std::int32_t, Element::int64_int32>();
+    pairs<std::int32_t, std::int32_t, Element::int32_int32>();
+    pairs<std::int16_t, std::int32_t, Element::int16_int32>();
+    pairs<long double, std::int32_t, Element::long_double_int32>();
+    pairs<float, float, Element::float32_float32>();
+    pairs<double, double, Element::float64_float64>();
 }
 
 template <class Visit>
@@ -271,10 +306,11 @@ void for_each_kernel(Visit visit) {
                 visit(Op(operation), Element(element), kernel);
 }
 
-void only_valid_operations_have_kernels(void**) {
+TEST_CASE(only_valid_operations_have_kernels) {
+    std::printf("Instruction sets tested: up to %s\n", name_of(best_instruction_set()).data());
     int found = 0;
     for_each_kernel([&](Op, Element, Kernel) { ++found; });
-    assert_int_equal(found, 8 * 10 + 4 * 4 + 4 * 2 + 8 * 2);
+    EXPECT_EQUAL(found, 8 * 10 + 4 * 4 + 4 * 2 + 8 * 2);
 }
 
 // Bytes drawn from these few make many NaNs, zeros, subnormals and ties.
@@ -285,7 +321,7 @@ Blob awkward_bytes(std::size_t size, std::uint64_t seed) {
     return blob;
 }
 
-void bits_ignore_operand_order_split_and_instruction_set(void**) {
+TEST_CASE(bits_ignore_operand_order_split_and_instruction_set) {
     for_each_kernel([](Op operation, Element element, Kernel kernel) {
         constexpr std::size_t count = 3000;
         const std::size_t bytes = count * size_of(element);
@@ -297,7 +333,7 @@ void bits_ignore_operand_order_split_and_instruction_set(void**) {
 }
 
 // Fortran programs often trap on these.
-void ordinary_numbers_raise_no_exception(void**) {
+TEST_CASE(ordinary_numbers_raise_no_exception) {
     const std::vector<float> in(2 * 37, 1.5F);
     std::vector<float> out(in.size());
     std::feclearexcept(FE_ALL_EXCEPT);
@@ -306,56 +342,15 @@ void ordinary_numbers_raise_no_exception(void**) {
         for (const Op operation : {Op::max, Op::min, Op::sum, Op::prod, Op::minloc})
             if (const Kernel kernel = find_kernel(operation, element))
                 kernel(out.data(), in.data(), in.data(), 37);
-    assert_int_equal(std::fetestexcept(FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO), 0);
+    EXPECT_EQUAL(std::fetestexcept(FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO), 0);
 }
 
-void operations_have_their_mpi_names(void**) {
-    assert_true(name_of(Op::sum) == "MPI_SUM");
-    assert_true(name_of(Op::bxor) == "MPI_BXOR");
-    assert_true(name_of(Op::minloc) == "MPI_MINLOC");
-    assert_true(name_of(Op{200}) == "an unknown operation");
-}
-
-constexpr CMUnitTest named(const char* name, CMUnitTestFunction test) {
-    return {name, test, nullptr, nullptr, nullptr};
+TEST_CASE(operations_have_their_mpi_names) {
+    EXPECT(name_of(Op::sum) == "MPI_SUM");
+    EXPECT(name_of(Op::bxor) == "MPI_BXOR");
+    EXPECT(name_of(Op::minloc) == "MPI_MINLOC");
+    EXPECT(name_of(Op{200}) == "an unknown operation");
 }
 
 }  // namespace
 }  // namespace qpchain
-
-int main() {
-    using namespace qpchain;
-    using E = Element;
-    const CMUnitTest tests[] = {
-        named("int8", integers<std::int8_t, E::int8>),
-        named("uint8", integers<std::uint8_t, E::uint8>),
-        named("int16", integers<std::int16_t, E::int16>),
-        named("uint16", integers<std::uint16_t, E::uint16>),
-        named("int32", integers<std::int32_t, E::int32>),
-        named("uint32", integers<std::uint32_t, E::uint32>),
-        named("int64", integers<std::int64_t, E::int64>),
-        named("uint64", integers<std::uint64_t, E::uint64>),
-        named("float32", reals<float, E::float32>),
-        named("float64", reals<double, E::float64>),
-        named("long_double", reals<long double, E::long_double>),
-        named("float128", reals<Quad, E::float128>),
-        named("complex_float32", complexes<float, E::complex_float32>),
-        named("complex_float64", complexes<double, E::complex_float64>),
-        named("complex_long_double", complexes<long double, E::complex_long_double>),
-        named("complex_float128", complexes<Quad, E::complex_float128>),
-        named("float32_int32", pairs<float, std::int32_t, E::float32_int32>),
-        named("float64_int32", pairs<double, std::int32_t, E::float64_int32>),
-        named("int64_int32", pairs<std::int64_t, std::int32_t, E::int64_int32>),
-        named("int32_int32", pairs<std::int32_t, std::int32_t, E::int32_int32>),
-        named("int16_int32", pairs<std::int16_t, std::int32_t, E::int16_int32>),
-        named("long_double_int32", pairs<long double, std::int32_t, E::long_double_int32>),
-        named("float32_float32", pairs<float, float, E::float32_float32>),
-        named("float64_float64", pairs<double, double, E::float64_float64>),
-        cmocka_unit_test(only_valid_operations_have_kernels),
-        cmocka_unit_test(bits_ignore_operand_order_split_and_instruction_set),
-        cmocka_unit_test(ordinary_numbers_raise_no_exception),
-        cmocka_unit_test(operations_have_their_mpi_names),
-    };
-    std::printf("Instruction sets tested: up to %s\n", name_of(best_instruction_set()).data());
-    return cmocka_run_group_tests(tests, nullptr, nullptr);
-}

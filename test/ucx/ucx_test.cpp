@@ -12,15 +12,17 @@
 #include <utility>
 
 #include "support/limits.hpp"
+#include "test/unit/harness/cases.hpp"
 #include "transport/contract/contract.hpp"
 #include "transport/ucx/budget.hpp"
 #include "transport/ucx/connection.hpp"
 #include "transport/ucx/ucx_transport.hpp"
 
-#include "test/cmocka.hpp"
-
 namespace qpchain {
 namespace {
+
+using unit::expect_text;
+using unit::refusal_of;
 
 constexpr std::array both_ways{UcxWrites::message, UcxWrites::put};
 constexpr QpAttributes regular{
@@ -29,6 +31,21 @@ constexpr QpAttributes bulk{.label = "bulk", .send_depth = 8, .receive_depth = 8
 
 unsigned ucx_complaints = 0;
 
+// Whatever UCX prints would reach a user's terminal, so it fails the test.
+const unit::Fixture without_complaints([](void (*run)()) {
+    [[maybe_unused]] static const bool is_counting = [] {
+        ucs_log_push_handler([](const char*, unsigned, const char*, ucs_log_level_t level,
+                                const ucs_log_component_config_t*, const char*, va_list) {
+            if (level <= UCS_LOG_LEVEL_WARN) ++ucx_complaints;
+            return UCS_LOG_FUNC_RC_CONTINUE;
+        });
+        return true;
+    }();
+    ucx_complaints = 0;
+    run();
+    EXPECT_EQUAL(ucx_complaints, 0);
+});
+
 UcxOptions on_loopback(UcxWrites writes = UcxWrites::automatic, unsigned linger_ms = 10) {
     return {.devices = "lo", .writes = writes, .linger_ms = linger_ms};
 }
@@ -36,17 +53,7 @@ UcxOptions on_loopback(UcxWrites writes = UcxWrites::automatic, unsigned linger_
 template <class Condition>
 void wait_until(Condition condition) {
     const std::time_t deadline = std::time(nullptr) + 20;
-    while (!condition()) assert_true(std::time(nullptr) < deadline);
-}
-
-template <class Action>
-std::string error_of(Action action) {
-    try {
-        action();
-    } catch (const Error& error) {
-        return error.what();
-    }
-    return "no error";
+    while (!condition()) EXPECT(std::time(nullptr) < deadline);
 }
 
 struct Process {
@@ -65,7 +72,7 @@ struct Process {
     }
     std::string await_failure() {
         wait_until([&] { return poll(), !queue_pair->failure().empty(); });
-        assert_false(ready_peers.empty());
+        EXPECT(!ready_peers.empty());
         return queue_pair->failure();
     }
     void exit() {
@@ -105,9 +112,9 @@ struct Connected {
         b.memory.assign(bytes, std::byte{0});
         a.region = a.transport->register_memory(a.memory, Access::local_read);
         b.region = b.transport->register_memory(b.memory, Access::remote_write);
-        assert_true(a.queue_pair->post_write({a.memory, a.region.get(),
-                                              reinterpret_cast<std::uintptr_t>(b.memory.data()),
-                                              b.region->remote_key()}));
+        EXPECT(a.queue_pair->post_write({a.memory, a.region.get(),
+                                         reinterpret_cast<std::uintptr_t>(b.memory.data()),
+                                         b.region->remote_key()}));
     }
 
     Process a;
@@ -116,7 +123,7 @@ struct Connected {
 
 // A peer that sends whatever frames a test gives it.
 struct HandDriven {
-    HandDriven() : link(worker, *ucx::unseal(target.transport->identity()), counters) {
+    HandDriven() : connection(worker, *ucx::unseal(target.transport->identity()), counters) {
         target.meet(ucx::seal(worker.address()),
                     {.label = "small", .receive_depth = 4, .buffer_bytes = 8});
         const Blob address = target.queue_pair->address();
@@ -125,19 +132,19 @@ struct HandDriven {
     }
 
     void send(ucx::FrameKind kind, std::uint32_t position, Bytes body) {
-        link.hold({id, kind, ucx::first_sequence + position, position}, body, {}, {});
-        link.flush();
-        wait_until([&] { return worker.progress(), target.poll(), link.is_idle(); });
+        connection.hold({id, kind, ucx::first_sequence + position, position}, body, {}, {});
+        connection.flush();
+        wait_until([&] { return worker.progress(), target.poll(), connection.is_idle(); });
     }
 
     Process target{on_loopback(UcxWrites::message)};
     ucx::Worker worker{on_loopback(), nullptr};
     TransportCounters counters;
-    ucx::Link link;
+    ucx::Connection connection;
     std::uint64_t id = 0;
 };
 
-void it_keeps_the_transport_contract(void**) {
+TEST_CASE(it_keeps_the_transport_contract) {
     using Outcome = ContractResult::Outcome;
     constexpr std::array unclaimed{"limit_event", "shared_queue_runs_dry", "long_messages",
                                    "attached_copies", "probe_is_answered"};
@@ -149,7 +156,7 @@ void it_keeps_the_transport_contract(void**) {
         const bool claimed =
             std::find(unclaimed.begin(), unclaimed.end(), result.name) == unclaimed.end();
         if (result.outcome != (claimed ? Outcome::passed : Outcome::not_applicable)) {
-            FAIL_TEST(cat(result.name, ": ", result.detail));
+            throw Error(cat(result.name, ": ", result.detail));
         }
     };
     for (const ContractResult& result : run_contract(subject(UcxWrites::message))) {
@@ -162,47 +169,47 @@ void it_keeps_the_transport_contract(void**) {
 }
 
 // The socket fills in the middle of a message, and the sender never polls again.
-void what_has_retired_needs_no_more_from_the_sender(void**) {
+TEST_CASE(what_has_retired_needs_no_more_from_the_sender) {
     Connected pair(regular);
     QueuePair& sender = *pair.a.queue_pair;
     const Blob payload(regular.buffer_bytes);
     while (sender.post_send({.payload = payload})) sender.ring_doorbell();
-    assert_int_equal(sender.posted() - sender.retired(), regular.send_depth);
+    EXPECT_EQUAL(sender.posted() - sender.retired(), regular.send_depth);
     for (Ticket ticket = 2; ticket <= sender.retired(); ++ticket) {
         wait_until([&] { return pair.b.has_arrival(); });
         pair.b.queue_pair->pop();
     }
 }
 
-void held_sends_leave_as_one_message(void**) {
+TEST_CASE(held_sends_leave_as_one_message) {
     Connected pair(regular);
     const std::uint64_t before = pair.a.transport->counters().doorbells;
     const Blob payload(regular.buffer_bytes);
-    for (int i = 0; i < 8; ++i) assert_true(pair.a.queue_pair->post_send({.payload = payload}));
+    for (int i = 0; i < 8; ++i) EXPECT(pair.a.queue_pair->post_send({.payload = payload}));
     pair.a.queue_pair->ring_doorbell();
-    assert_int_equal(pair.a.transport->counters().doorbells, before + 1);
+    EXPECT_EQUAL(pair.a.transport->counters().doorbells, before + 1);
 }
 
-void frames_are_put_back_in_order(void**) {
+TEST_CASE(frames_are_put_back_in_order) {
     HandDriven peer;
     for (const std::uint32_t position : {2, 1, 0}) {
-        assert_false(peer.target.has_arrival());
+        EXPECT(!peer.target.has_arrival());
         peer.send(ucx::FrameKind::send, position, {});
     }
     for (std::uint32_t position = 0; position < 3; ++position) {
         wait_until([&] { return peer.target.has_arrival(); });
-        assert_int_equal(peer.target.arrival.immediate, position);
+        EXPECT_EQUAL(peer.target.arrival.immediate, position);
         peer.target.queue_pair->pop();
     }
 }
 
-void bad_frames_fail_the_queue_pair(void**) {
+TEST_CASE(bad_frames_fail_the_queue_pair) {
     const auto check = [](ucx::FrameKind kind, std::uint32_t position, Bytes body,
                           const char* cause) {
         HandDriven peer;
         peer.send(kind, position, body);
-        ASSERT_CONTAINS(peer.target.await_failure(), cause);
-        assert_false(peer.target.has_arrival());
+        expect_text(peer.target.await_failure(), cause);
+        EXPECT(!peer.target.has_arrival());
     };
     check(ucx::FrameKind::send, 0, Blob(9), "longer than a receive");
     check(ucx::FrameKind::send, 4, {}, "no receive was posted");
@@ -210,15 +217,15 @@ void bad_frames_fail_the_queue_pair(void**) {
     check(ucx::FrameKind{99}, 0, {}, "unknown kind");
 }
 
-void a_released_region_is_not_written(void**) {
+TEST_CASE(a_released_region_is_not_written) {
     Connected pair(bulk, UcxWrites::message);
     pair.start_write(100);
     pair.b.region.reset();
-    ASSERT_CONTAINS(pair.b.await_failure(), "outside registered memory");
-    assert_true(pair.b.memory == Blob(100));
+    expect_text(pair.b.await_failure(), "outside registered memory");
+    EXPECT(pair.b.memory == Blob(100));
 }
 
-void a_sleeping_sender_wakes_to_finish_a_write(void**) {
+TEST_CASE(a_sleeping_sender_wakes_to_finish_a_write) {
     for (const UcxWrites writes : both_ways) {
         Connected pair(bulk, writes);
         pair.start_write(32 * MiB);
@@ -232,39 +239,39 @@ void a_sleeping_sender_wakes_to_finish_a_write(void**) {
             return false;
         });
         wait_until([&] { return pair.b.has_arrival(); });
-        assert_true(wakes > 0);
-        assert_true(pair.a.memory == pair.b.memory);
+        EXPECT(wakes > 0);
+        EXPECT(pair.a.memory == pair.b.memory);
     }
 }
 
-void a_closed_queue_pair_and_a_lost_peer_are_reported(void**) {
+TEST_CASE(a_closed_queue_pair_and_a_lost_peer_are_reported) {
     Connected pair(regular);
     pair.b.queue_pair.reset();
-    ASSERT_CONTAINS(pair.a.await_failure(), "closed its end");
+    expect_text(pair.a.await_failure(), "closed its end");
 
     // The put is never acknowledged. It is short because UCX 1.13 fails an assertion of its own if
     // a TCP connection is reset while the socket is full.
     Connected writing(bulk, UcxWrites::put);
     writing.start_write(100);
     writing.b.exit();
-    assert_false(writing.a.await_failure().empty());
-    assert_true(writing.a.queue_pair->retired() < writing.a.queue_pair->posted());
+    EXPECT(!writing.a.await_failure().empty());
+    EXPECT(writing.a.queue_pair->retired() < writing.a.queue_pair->posted());
 }
 
-void a_peer_that_quiesced_may_go(void**) {
+TEST_CASE(a_peer_that_quiesced_may_go) {
     Connected pair(regular);
     pair.b.transport->quiesce();
     pair.b.exit();
     for (int i = 0; i < 20; ++i) {
         usleep(1000);
         pair.a.poll();
-        assert_true(pair.a.queue_pair->post_send({}));
+        EXPECT(pair.a.queue_pair->post_send({}));
         pair.a.queue_pair->ring_doorbell();
     }
-    assert_string_equal(pair.a.queue_pair->failure().c_str(), "");
+    EXPECT_EQUAL(pair.a.queue_pair->failure(), "");
 }
 
-void closing_waits_for_no_peer(void**) {
+TEST_CASE(closing_waits_for_no_peer) {
     for (const UcxWrites writes : both_ways) {
         Connected pair(bulk, writes);
         pair.start_write(32 * MiB);
@@ -272,13 +279,13 @@ void closing_waits_for_no_peer(void**) {
         pair.a.exit();
         // UCP 1.13 aborts if it cannot acknowledge a put that it imitates.
         if (writes == UcxWrites::put) continue;
-        assert_false(pair.b.await_failure().empty());
-        assert_false(pair.b.has_arrival());
+        EXPECT(!pair.b.await_failure().empty());
+        EXPECT(!pair.b.has_arrival());
     }
 }
 
 // The sender's socket is full when the receiver begins to leave.
-void quiesce_reads_until_the_peer_has_quiesced(void**) {
+TEST_CASE(quiesce_reads_until_the_peer_has_quiesced) {
     Connected pair(bulk, UcxWrites::message, 20'000);
     pair.start_write(32 * MiB);
     std::atomic<bool> has_left = false;
@@ -290,51 +297,51 @@ void quiesce_reads_until_the_peer_has_quiesced(void**) {
     const bool left_early = has_left;
     pair.a.transport->quiesce();
     leaving.join();
-    assert_false(left_early);
-    assert_true(pair.a.memory == pair.b.memory);
+    EXPECT(!left_early);
+    EXPECT(pair.a.memory == pair.b.memory);
 }
 
-void a_local_peer_is_left_to_the_next_transport(void**) {
+TEST_CASE(a_local_peer_is_left_to_the_next_transport) {
     UcxOptions options = on_loopback();
     options.local_peers = {0, 2};
     options.job_size = 3;
     const auto transport = open_ucx_transport(options);
-    ASSERT_CONTAINS(error_of([&] { transport->add_peer(2, transport->identity()); }),
-                    "within a node");
+    expect_text(refusal_of([&] { transport->add_peer(2, transport->identity()); }),
+                "within a node");
     options.job_size = 2;
-    ASSERT_CONTAINS(error_of([&] { open_ucx_transport(options); }), "within a node");
+    expect_text(refusal_of([&] { open_ucx_transport(options); }), "within a node");
 }
 
-void peers_leave_the_mpi_library_a_socket_each(void**) {
+TEST_CASE(peers_leave_the_mpi_library_a_socket_each) {
     rlimit before{};
     getrlimit(RLIMIT_NOFILE, &before);
     // Room to open, for the MPI library's 100 sockets, and for two peers on one device.
     const rlimit tight{before.rlim_cur - spare_descriptors() + 64 + 100 + 4, before.rlim_max};
-    assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
+    EXPECT_EQUAL(setrlimit(RLIMIT_NOFILE, &tight), 0);
     ucx::Budget budget(100);
-    const std::string too_many = error_of([] { ucx::Budget(105); });
+    const std::string too_many = refusal_of([] { ucx::Budget(105); });
     setrlimit(RLIMIT_NOFILE, &before);
-    ASSERT_CONTAINS(too_many, "ulimit -n");
+    expect_text(too_many, "ulimit -n");
     budget.admit_peer(1);
     budget.admit_peer(1);
-    ASSERT_CONTAINS(error_of([&] { budget.admit_peer(1); }), "ulimit -n");
+    expect_text(refusal_of([&] { budget.admit_peer(1); }), "ulimit -n");
     budget.admit_peer(0);
 }
 
-void bad_settings_and_handshakes_are_refused(void**) {
+TEST_CASE(bad_settings_and_handshakes_are_refused) {
     Connected pair(regular);
-    ASSERT_CONTAINS(pair.a.transport->describe(), "on tcp/lo; writes by message");
+    expect_text(pair.a.transport->describe(), "on tcp/lo; writes by message");
     Blob identity = pair.b.transport->identity();
     identity.pop_back();
-    ASSERT_CONTAINS(error_of([&] { pair.a.transport->add_peer(1, identity); }), "malformed");
-    ASSERT_CONTAINS(error_of([&] { pair.a.queue_pair->connect(identity); }), "malformed");
-    assert_int_equal(ucx_complaints, 0);
-    ASSERT_CONTAINS(error_of([] { open_ucx_transport({.devices = "absent0"}); }),
-                    "coll_qpchain_ucx_devices=absent0");
+    expect_text(refusal_of([&] { pair.a.transport->add_peer(1, identity); }), "malformed");
+    expect_text(refusal_of([&] { pair.a.queue_pair->connect(identity); }), "malformed");
+    EXPECT_EQUAL(ucx_complaints, 0);
+    expect_text(refusal_of([] { open_ucx_transport({.devices = "absent0"}); }),
+                "coll_qpchain_ucx_devices=absent0");
     ucx_complaints = 0;
 }
 
-void released_pages_reach_ucx_through_the_watcher(void**) {
+TEST_CASE(released_pages_reach_ucx_through_the_watcher) {
     struct Watcher : MemoryWatcher {
         bool watch(Callback wanted, void*) override { return (callback = wanted) != nullptr; }
         void unwatch(void*) override { callback = nullptr; }
@@ -345,44 +352,13 @@ void released_pages_reach_ucx_through_the_watcher(void**) {
     const auto note = [](ucm_event_type_t, ucm_event_t* event, void* bytes) {
         *static_cast<std::size_t*>(bytes) = event->vm_unmapped.size;
     };
-    assert_int_equal(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note, &seen), UCS_OK);
+    EXPECT_EQUAL(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note, &seen), UCS_OK);
     watcher.callback(nullptr, &seen, 12345);
     ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, note, &seen);
-    assert_int_equal(seen, 12345);
+    EXPECT_EQUAL(seen, 12345);
     transport.reset();
-    assert_null(watcher.callback);
+    EXPECT(watcher.callback == nullptr);
 }
 
 }  // namespace
 }  // namespace qpchain
-
-int main() {
-    using namespace qpchain;
-    ucs_log_push_handler([](const char*, unsigned, const char*, ucs_log_level_t level,
-                            const ucs_log_component_config_t*, const char*, va_list) {
-        if (level <= UCS_LOG_LEVEL_WARN) ++ucx_complaints;
-        return UCS_LOG_FUNC_RC_CONTINUE;
-    });
-    CMUnitTest tests[] = {
-        cmocka_unit_test(it_keeps_the_transport_contract),
-        cmocka_unit_test(what_has_retired_needs_no_more_from_the_sender),
-        cmocka_unit_test(held_sends_leave_as_one_message),
-        cmocka_unit_test(frames_are_put_back_in_order),
-        cmocka_unit_test(bad_frames_fail_the_queue_pair),
-        cmocka_unit_test(a_released_region_is_not_written),
-        cmocka_unit_test(a_sleeping_sender_wakes_to_finish_a_write),
-        cmocka_unit_test(a_closed_queue_pair_and_a_lost_peer_are_reported),
-        cmocka_unit_test(a_peer_that_quiesced_may_go),
-        cmocka_unit_test(closing_waits_for_no_peer),
-        cmocka_unit_test(quiesce_reads_until_the_peer_has_quiesced),
-        cmocka_unit_test(a_local_peer_is_left_to_the_next_transport),
-        cmocka_unit_test(peers_leave_the_mpi_library_a_socket_each),
-        cmocka_unit_test(bad_settings_and_handshakes_are_refused),
-        cmocka_unit_test(released_pages_reach_ucx_through_the_watcher),
-    };
-    // Whatever UCX prints would reach a user's terminal, so it fails the test.
-    for (CMUnitTest& test : tests) {
-        test.teardown_func = [](void**) { return std::exchange(ucx_complaints, 0) == 0 ? 0 : -1; };
-    }
-    return cmocka_run_group_tests_name("ucx transport", tests, nullptr, nullptr);
-}

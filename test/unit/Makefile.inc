@@ -9,11 +9,14 @@ libunit_harness_la_SOURCES = \
     test/unit/harness/schedule.cpp test/unit/harness/schedule.hpp
 harness_libraries = libunit_harness.la librandom_calls.la libinspect.la libengine.la libkernels.la \
     libcollectives.la libchain_builder.la libqp_setup.la libshm_transport.la libpml_transport.la
-case_runner = test/unit/harness/cases.cpp test/unit/harness/cases.hpp
+
+check_LTLIBRARIES += libcase_runner.la
+libcase_runner_la_SOURCES = test/unit/harness/cases.cpp test/unit/harness/cases.hpp
+libcase_runner_la_LIBADD = $(CMOCKA_LIBS)
 
 check_PROGRAMS += test/unit/engine_test test/unit/threads_test
 TESTS += test/unit/engine_test test/unit/threads_test
-test_unit_engine_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp \
+test_unit_engine_test_SOURCES = test/unit/harness/heap.cpp \
     test/unit/collective_cases.cpp \
     test/unit/core_cases.cpp test/unit/harness/toy_mpi.hpp \
     test/unit/fault_cases.cpp \
@@ -22,9 +25,11 @@ test_unit_engine_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp \
     test/unit/settings_cases.cpp \
     test/unit/transport_cases.cpp
 test_unit_engine_test_LDADD = \
-    $(harness_libraries) libtransport_contract.la $(CORE_LIBS) $(CMOCKA_LIBS)
-test_unit_threads_test_SOURCES = $(case_runner) test/unit/thread_cases.cpp
-test_unit_threads_test_LDADD = $(harness_libraries) libsupport.la $(CMOCKA_LIBS)
+    $(harness_libraries) libtransport_contract.la libcase_runner.la $(CORE_LIBS)
+test_unit_threads_test_SOURCES = test/unit/thread_cases.cpp \
+    test/unit/harness/one_address.cpp test/unit/harness/one_address.hpp
+test_unit_threads_test_LDFLAGS = -Wl,--wrap=mmap,--wrap=munmap
+test_unit_threads_test_LDADD = $(harness_libraries) libcase_runner.la libsupport.la
 
 if HAVE_MLX5
 if HAVE_EFA
@@ -32,5 +37,5 @@ check_PROGRAMS += test/unit/device_test
 TESTS += test/unit/device_test
 endif
 endif
-test_unit_device_test_SOURCES = $(case_runner) test/unit/harness/heap.cpp test/unit/device_cases.cpp
-test_unit_device_test_LDADD = $(harness_libraries) $(verbs_model_libraries) $(CMOCKA_LIBS)
+test_unit_device_test_SOURCES = test/unit/harness/heap.cpp test/unit/device_cases.cpp
+test_unit_device_test_LDADD = $(harness_libraries) libcase_runner.la $(verbs_model_libraries)

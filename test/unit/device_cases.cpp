@@ -149,6 +149,40 @@ TEST_CASE(a_repeated_large_allreduce_registers_and_copies_nothing) {
     });
 }
 
+// The model's own count would include the queues' memory.
+std::uint64_t buffers_registered_by(Process& process) {
+    const Engine::Guard guard(process.engine());
+    std::uint64_t total = 0;
+    for (const Interface& interface : guard.network().interfaces())
+        total += interface.counters().registrations;
+    return total;
+}
+
+// A ring sends and receives each block with a task of its own.
+TEST_CASE(a_call_registers_each_buffer_once) {
+    constexpr PeerId size = 4;
+    static constexpr std::uint32_t calls = 3;
+    const auto without_cache = [](verbs_test::Setup& setup) { setup.options.cache_bytes = 0; };
+    for (const Mode& mode : verbs_test::all_modes()) {
+        const auto run = [&mode](Cluster& cluster) {
+            Schedule schedule(cluster);
+            Series& series = schedule.add_series(Form::blocking);
+            const Call call{
+                .collective = Collective::allgather, .bytes = 100 * KiB, .in_place = true};
+            schedule.add(series, same_calls(call, size),
+                         &find_algorithm(Collective::allgather, "ring"), calls);
+            schedule.run();
+            // Where peers pull, reading and writing need different rights.
+            const unsigned each = std::string_view(mode.name) == "srd-read" ? 2 : 1;
+            for (PeerId self = 0; self < size; ++self) {
+                EXPECT_EQUAL(buffers_registered_by(cluster[self]), calls * each);
+                EXPECT_EQUAL(cluster[self].counters().copied_bytes, 0);
+            }
+        };
+        on_model(mode, {.size = size, .media = {}}, run, without_cache);
+    }
+}
+
 TEST_CASE(each_verbs_call_of_set_up_may_fail_and_the_calls_still_succeed) {
     for (const char* name : {"rc-extended", "srq-classic", "xrc-classic", "srd-read", "mlx5"}) {
         bool has_failed = true;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "test/unit/harness/cases.hpp"
+#include "test/unit/harness/one_address.hpp"
 #include "test/unit/harness/schedule.hpp"
 
 namespace qpchain::unit {
@@ -81,6 +82,22 @@ void run_callers(Cluster& cluster, const std::vector<Exercise*>& exercises, int 
 void let_waiters_yield(Cluster& cluster) {
     for (PeerId self = 0; self < cluster.size(); ++self)
         cluster[self].while_waiting = [] { std::this_thread::yield(); };
+}
+
+// Little else orders these two threads, so ThreadSanitizer sees a ring that fails to. The tsan
+// stage runs this case again with the ring's release store weakened.
+TEST_CASE(rings_order_their_messages) {
+    // In the slot, in a staging buffer, and in several fragments.
+    for (const std::uint64_t bytes : {8U, 3000U, 200'000U}) {
+        const std::uint64_t reused = mappings_reused();
+        ClusterOptions options{.media = {Medium::shm}, .engine = {.oversubscribed = true}};
+        options.shm.attach = false;
+        Cluster cluster(options);
+        let_waiters_yield(cluster);
+        run_callers(cluster, {&allreduce_on(cluster, Form::blocking, bytes)},
+                    bytes < 4 * KiB ? 1000 : 10);
+        EXPECT(mappings_reused() > reused);
+    }
 }
 
 TEST_CASE(four_callers_and_a_progress_thread_to_each_process) {

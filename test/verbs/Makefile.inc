@@ -25,9 +25,9 @@ test_verbs_model_test_SOURCES = \
     test/verbs/heap_watch.cpp test/verbs/heap_watch.hpp \
     test/verbs/mlx5_cases.cpp \
     test/verbs/mode_cases.cpp \
-    test/verbs/model_test.cpp \
+    test/verbs/model_fixture.cpp \
     test/verbs/port_cases.cpp \
     test/verbs/site_cases.cpp
-test_verbs_model_test_LDADD = $(verbs_model_libraries) $(CMOCKA_LIBS)
+test_verbs_model_test_LDADD = libcase_runner.la $(verbs_model_libraries)
 test_verbs_mlx5_post_cost_SOURCES = test/verbs/mlx5_post_cost.cpp
 test_verbs_mlx5_post_cost_LDADD = $(verbs_model_libraries)

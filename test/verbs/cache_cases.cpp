@@ -1,14 +1,19 @@
 // The registration cache. That it survives remapping is among the device checks.
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
+#include <limits>
 #include <thread>
 
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
+
+using unit::expect_text;
 
 using namespace contract;
 
@@ -16,8 +21,9 @@ constexpr std::size_t block = 16 * KiB;
 
 class Cached {
 public:
-    explicit Cached(std::uint64_t cache_bytes = GiB, bool watcher_accepts = true)
-        : setup(start_model(mode_named("rc-classic"))), memory_(8 * MiB) {
+    explicit Cached(std::uint64_t cache_bytes = GiB, bool watcher_accepts = true,
+                    std::size_t blocks = 512)
+        : setup(start_model(mode_named("rc-classic"))), memory_(blocks * block + block) {
         setup.options.cache_bytes = cache_bytes;
         setup.watcher.accepts = watcher_accepts;
         setup.watcher.also = nullptr;
@@ -33,7 +39,7 @@ public:
     }
     bool hits(Bytes memory, Access access = Access::local_read) const {
         const std::uint64_t before = model::counts().registrations;
-        expect(hold(memory, access) != nullptr, "cannot register");
+        EXPECT(hold(memory, access) != nullptr, "cannot register");
         return model::counts().registrations == before;
     }
 
@@ -44,62 +50,124 @@ private:
     Blob memory_;
 };
 
-void hits_need_range_and_access() {
+TEST_CASE(hits_need_range_and_access) {
     const Cached cache;
-    expect(!cache.hits(cache.piece(0)) && cache.hits(cache.piece(0)), "no hit on a repeat");
-    expect(cache.hits(cache.piece(0).subspan(5, 100)), "no hit on a part");
-    expect(!cache.hits(cache.piece(0, block + 1)), "a hit on more than was registered");
-    expect(!cache.hits(cache.piece(0), Access::remote_write), "a source served as a target");
-    expect(!cache.hits(cache.piece(3), Access::remote_write) && cache.hits(cache.piece(3)),
+    EXPECT(!cache.hits(cache.piece(0)) && cache.hits(cache.piece(0)), "no hit on a repeat");
+    EXPECT(cache.hits(cache.piece(0).subspan(5, 100)), "no hit on a part");
+    EXPECT(!cache.hits(cache.piece(0, block + 1)), "a hit on more than was registered");
+    EXPECT(!cache.hits(cache.piece(0), Access::remote_write), "a source served as a target");
+    EXPECT(!cache.hits(cache.piece(3), Access::remote_write) && cache.hits(cache.piece(3)),
            "a target did not serve as a source");
     const TransportCounters& counters = cache.transport->counters();
-    expect(counters.registrations == 4 && counters.registration_hits == 3, "wrong counters");
+    EXPECT(counters.registrations == 4 && counters.registration_hits == 3, "wrong counters");
 }
 
-void nothing_is_kept_without_leave() {
+TEST_CASE(nothing_is_kept_without_leave) {
     for (const bool off : {true, false}) {
         const Cached cache(off ? 0 : GiB, off);
-        expect(!cache.hits(cache.piece(0)) && !cache.hits(cache.piece(0)), "a hit");
-        expect(model::counts().regions == 0, "a registration outlived its use");
+        EXPECT(!cache.hits(cache.piece(0)) && !cache.hits(cache.piece(0)), "a hit");
+        EXPECT(model::counts().regions == 0, "a registration outlived its use");
     }
 }
 
-void shared_libraries_are_not_kept() {
+TEST_CASE(shared_libraries_are_not_kept) {
     const Cached cache;
     const Bytes in_libc(reinterpret_cast<const std::byte*>(stdin), 16);
-    expect(!cache.hits(in_libc) && !cache.hits(in_libc), "dlclose would leave this stale");
+    EXPECT(!cache.hits(in_libc) && !cache.hits(in_libc), "dlclose would leave this stale");
 }
 
-void oldest_idle_entry_goes() {
+TEST_CASE(oldest_idle_entry_goes) {
     const Cached cache(3 * block);
     const MemoryHandle busy = cache.hold(cache.piece(0));
     for (const std::size_t index : {1, 2, 1, 3}) cache.hold(cache.piece(index));
-    expect(model::counts().regions == 3, "the limit was passed");
-    expect(cache.hits(cache.piece(0)) && cache.hits(cache.piece(1)) && !cache.hits(cache.piece(2)),
+    EXPECT(model::counts().regions == 3, "the limit was passed");
+    EXPECT(cache.hits(cache.piece(0)) && cache.hits(cache.piece(1)) && !cache.hits(cache.piece(2)),
            "the wrong entry went");
-    expect(!cache.hits(cache.piece(4, 4 * block)) && model::counts().regions == 3,
+    EXPECT(!cache.hits(cache.piece(4, 4 * block)) && model::counts().regions == 3,
            "a buffer over the limit was kept, or emptied the cache");
 }
 
-void entries_are_bounded() {
-    const Cached cache;
-    for (std::size_t index = 0; index < 400; ++index) cache.hold(cache.piece(index));
-    expect(model::counts().regions == 256 && cache.hits(cache.piece(399)), "not the newest 256");
+TEST_CASE(thousands_of_buffers_all_hit) {
+    constexpr std::size_t buffers = 4000;
+    const Cached cache(buffers * block, true, buffers);
+    for (const bool is_repeat : {false, true, true}) {
+        for (std::size_t index = 0; index < buffers; ++index)
+            EXPECT_EQUAL(cache.hits(cache.piece(index)), is_repeat);
+    }
 }
 
-void release_unpins_only_its_pages() {
+TEST_CASE(a_tiny_range_counts_as_its_pages) {
+    const Cached cache(10 * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)));
+    for (std::size_t index = 0; index < 400; ++index) cache.hold(cache.piece(0).subspan(index, 1));
+    EXPECT_EQUAL(model::counts().regions, 10);
+}
+
+TEST_CASE(busy_entries_do_not_break_the_limit) {
+    const Cached cache(3 * block);
+    std::vector<MemoryHandle> busy(20);
+    for (std::size_t index = 0; index < busy.size(); ++index)
+        busy[index] = cache.hold(cache.piece(index));
+    EXPECT_EQUAL(model::counts().regions, 20);
+    busy.clear();
+    EXPECT_EQUAL(model::counts().regions, 3);
+}
+
+// The reference is a list of every range that was registered and has not been released since.
+TEST_CASE(overlapping_ranges_hit_until_a_page_of_theirs_is_released) {
+    unit::for_seeds(12, [](std::uint64_t seed) {
+        const Cached cache;
+        std::vector<std::pair<std::size_t, std::size_t>> valid;
+        for (std::uint64_t turn = 0; turn < 600; ++turn) {
+            const std::uint64_t roll = mix(seed, turn);
+            const std::size_t begin = roll % 40;
+            const std::size_t end = begin + 1 + (roll >> 8) % 6;
+            const Bytes memory = cache.piece(begin, (end - begin) * block);
+            if ((roll >> 16) % 5 == 0) {
+                cache.setup.watcher.release(memory.data(), memory.size());
+                std::erase_if(
+                    valid, [&](auto range) { return range.first < end && begin < range.second; });
+                continue;
+            }
+            const bool is_covered = std::any_of(valid.begin(), valid.end(), [&](auto range) {
+                return range.first <= begin && end <= range.second;
+            });
+            EXPECT_EQUAL(cache.hits(memory), is_covered);
+            if (is_covered) continue;
+            std::erase_if(valid,
+                          [&](auto range) { return begin <= range.first && range.second <= end; });
+            valid.emplace_back(begin, end);
+        }
+    });
+}
+
+TEST_CASE(no_release_is_lost_among_thousands) {
+    constexpr std::size_t buffers = 3000;
+    const Cached cache(GiB, true, buffers);
+    const auto release = [&](std::size_t index) {
+        cache.setup.watcher.release(cache.piece(index).data(), 1);
+    };
+    for (std::size_t index = 0; index < buffers; ++index) cache.hold(cache.piece(index));
+    for (std::size_t turn = 0; turn < 5000; ++turn) release(1 + turn % 300);
+    EXPECT(cache.hits(cache.piece(0)), "repeated releases emptied the cache");
+    for (std::size_t index = 0; index < buffers; ++index) release(index);
+    for (std::size_t index = 0; index < buffers; ++index) EXPECT(!cache.hits(cache.piece(index)));
+    cache.setup.watcher.release(nullptr, std::numeric_limits<std::ptrdiff_t>::max());
+    EXPECT(!cache.hits(cache.piece(0)), "an entry outlived the release of everything");
+}
+
+TEST_CASE(release_unpins_only_its_pages) {
     const Cached cache;
     const MemoryHandle busy = cache.hold(cache.piece(1));
     for (const std::size_t index : {0, 2, 3}) cache.hold(cache.piece(index));
     cache.setup.watcher.release(cache.piece(1).data(), 2 * block);
     std::vector<PeerId> ready_peers;
     cache.transport->poll(ready_peers);
-    expect(model::counts().regions == 3, "polling did not unpin what was released and idle");
-    expect(cache.hits(cache.piece(0)) && cache.hits(cache.piece(3)), "a neighbour was dropped");
-    expect(!cache.hits(cache.piece(1)), "a released entry that is still held was reused");
+    EXPECT(model::counts().regions == 3, "polling did not unpin what was released and idle");
+    EXPECT(cache.hits(cache.piece(0)) && cache.hits(cache.piece(3)), "a neighbour was dropped");
+    EXPECT(!cache.hits(cache.piece(1)), "a released entry that is still held was reused");
 }
 
-void releases_from_another_thread() {
+TEST_CASE(releases_from_another_thread) {
     const Cached cache(8 * block);
     std::atomic<bool> stop{false};
     std::thread other([&] {
@@ -114,40 +182,30 @@ void releases_from_another_thread() {
     }
     stop.store(true);
     other.join();
-    expect(!stale, "a release was lost among another thread's");
+    EXPECT(!stale, "a release was lost among another thread's");
 }
 
-void locked_memory_limit_is_named_once() {
+TEST_CASE(locked_memory_limit_is_named_once) {
     rlimit saved{};
     getrlimit(RLIMIT_MEMLOCK, &saved);
     const rlimit lowered{64 * KiB, saved.rlim_max};
-    expect(setrlimit(RLIMIT_MEMLOCK, &lowered) == 0, "cannot lower the limit");
+    EXPECT(setrlimit(RLIMIT_MEMLOCK, &lowered) == 0, "cannot lower the limit");
     const std::shared_ptr<void> restore(nullptr, [&](void*) { setrlimit(RLIMIT_MEMLOCK, &saved); });
 
     const Cached cache;
     model::limit_locked_bytes(0, 64 * KiB);
     for (std::size_t index = 0; index < 10; ++index) {
-        expect(cache.hold(cache.piece(index)) != nullptr, "idle entries were not given up");
+        EXPECT(cache.hold(cache.piece(index)) != nullptr, "idle entries were not given up");
     }
-    expect(cache.setup.warnings.empty(), "a warning though nothing failed");
-    expect(!cache.hold(cache.piece(0, MiB)) && !cache.hold(cache.piece(1, MiB)), "over the limit");
+    EXPECT(cache.setup.warnings.empty(), "a warning though nothing failed");
+    EXPECT(!cache.hold(cache.piece(0, MiB)) && !cache.hold(cache.piece(1, MiB)), "over the limit");
     const QpAttributes large{.label = "regular", .receive_depth = 64, .buffer_bytes = 8 * KiB};
-    expect_contains(error_of([&] { cache.transport->create_receive_queue(large); }), "ulimit -l");
-    expect(cache.setup.warnings.size() == 1, "not exactly one warning");
-    expect_contains(cache.setup.warnings[0], "locked-memory limit (ulimit -l) is 64 KiB");
+    expect_text(ordinary_error_of([&] { cache.transport->create_receive_queue(large); }),
+                "ulimit -l");
+    EXPECT(cache.setup.warnings.size() == 1, "not exactly one warning");
+    expect_text(cache.setup.warnings[0], "locked-memory limit (ulimit -l) is 64 KiB");
 }
 
 }  // namespace
-
-std::vector<Case> cache_cases() {
-    return {{"hits_need_range_and_access", hits_need_range_and_access},
-            {"nothing_is_kept_without_leave", nothing_is_kept_without_leave},
-            {"shared_libraries_are_not_kept", shared_libraries_are_not_kept},
-            {"oldest_idle_entry_goes", oldest_idle_entry_goes},
-            {"entries_are_bounded", entries_are_bounded},
-            {"release_unpins_only_its_pages", release_unpins_only_its_pages},
-            {"releases_from_another_thread", releases_from_another_thread},
-            {"locked_memory_limit_is_named_once", locked_memory_limit_is_named_once}};
-}
 
 }  // namespace qpchain::verbs_test

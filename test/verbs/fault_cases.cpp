@@ -4,11 +4,14 @@
 
 #include <utility>
 
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/heap_watch.hpp"
 #include "test/verbs/on_model.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
+
+using unit::expect_text;
 
 using namespace contract;
 
@@ -45,7 +48,7 @@ Mode frugal(Mode mode) {
     return mode;
 }
 
-void each_device_call_fails_in_turn() {
+TEST_CASE(each_device_call_fails_in_turn) {
     in_every_mode([](const Mode& mode, Setup&) {
         const int descriptors = open_descriptors();
         for (const auto call :
@@ -58,26 +61,26 @@ void each_device_call_fails_in_turn() {
                     whole_life(setup);
                 } catch (const UnsupportedRequest& error) {
                     // Only a device that cannot be opened may look like one that is not there.
-                    expect_contains(error.what(), "cannot open it");
+                    expect_text(error.what(), "cannot open it");
                 } catch (const Error& error) {
                     ++errors;
                     const std::string_view text = error.what();
                     if (!text.starts_with("cannot register")) {
-                        expect_contains(text, "Cannot allocate memory");
+                        expect_text(text, "Cannot allocate memory");
                     }
                 }
                 expect_clean_model();
             }
             // Direct posting makes no call that could fail.
-            expect(errors > 0 ||
+            EXPECT(errors > 0 ||
                        (mode.posting == VerbsPosting::mlx5 && call == model::Call::post_send),
                    "no injected failure was reported");
         }
-        expect(open_descriptors() == descriptors, "a file descriptor leaked");
+        EXPECT(open_descriptors() == descriptors, "a file descriptor leaked");
     });
 }
 
-void each_allocation_fails_in_turn() {
+TEST_CASE(each_allocation_fails_in_turn) {
     in_every_mode([](const Mode& mode, Setup&) {
         const int descriptors = open_descriptors();
         HeapWatch& heap = heap_watch();
@@ -91,19 +94,19 @@ void each_allocation_fails_in_turn() {
                 heap.fail_at = heap.allocations + nth;
                 whole_life(copy);
             } catch (const std::bad_alloc&) {
-                expect(heap.allocations >= heap.fail_at, "really out of memory");
+                EXPECT(heap.allocations >= heap.fail_at, "really out of memory");
             }
             reached = heap.allocations >= std::exchange(heap.fail_at, 0);
             const bool balanced = heap.live == live;
-            expect(balanced, cat("failing allocation ", nth, " leaks"));
+            EXPECT(balanced, "failing allocation ", nth, " leaks");
             expect_clean_model();
         }
-        expect(nth > 50, "too few allocations were seen");
-        expect(open_descriptors() == descriptors, "a file descriptor leaked");
+        EXPECT(nth > 50, "too few allocations were seen");
+        EXPECT(open_descriptors() == descriptors, "a file descriptor leaked");
     });
 }
 
-void steady_traffic_allocates_nothing() {
+TEST_CASE(steady_traffic_allocates_nothing) {
     in_every_mode([](const Mode&, Setup& setup) {
         Rig rig(setup.subject());
         End& data = rig.connect(0, 1, rig.data_attributes());
@@ -141,12 +144,12 @@ void steady_traffic_allocates_nothing() {
         const std::uint64_t before = heap_watch().allocations + model::counts().registrations;
         for (int i = 0; i < 100; ++i) round();
         const bool none = heap_watch().allocations + model::counts().registrations == before;
-        expect(none, "steady traffic allocated or registered memory");
+        EXPECT(none, "steady traffic allocated or registered memory");
     });
 }
 
 // With nothing in flight, only an event can name the cause, and EFA has none.
-void queue_pair_forced_into_error() {
+TEST_CASE(queue_pair_forced_into_error) {
     in_every_mode([](const Mode&, Setup& setup) {
         Rig rig(setup.subject());
         End& end = rig.connect(0, 1, rig.data_attributes());
@@ -157,14 +160,14 @@ void queue_pair_forced_into_error() {
     });
 }
 
-void link_dies_during_a_write() {
+TEST_CASE(link_dies_during_a_write) {
     in_every_mode([](const Mode& mode, Setup& setup) {
         setup.options.timeout = 12;
         Rig rig(setup.subject());
         End& end = rig.connect(0, 1, rig.bulk_attributes());
         const Registered& source = rig.register_memory(0, MiB, Access::local_read);
         const Registered& target = rig.register_memory(1, MiB, Access::remote_write);
-        expect(end.pair->post_write(write_of(source, target, 0, 0)), "no room to write");
+        EXPECT(end.pair->post_write(write_of(source, target, 0, 0)), "no room to write");
         end.ring();
         model::set_port_active(1, mode.device.name, 1, false);
         expect_failure(rig, end, "no answer");
@@ -173,7 +176,7 @@ void link_dies_during_a_write() {
     });
 }
 
-void link_that_returns_loses_nothing() {
+TEST_CASE(link_that_returns_loses_nothing) {
     const Mode& mode = mode_named("rc-extended");
     Setup setup = start_model(mode);
     setup.options.timeout = 12;  // 134 ms of retries
@@ -183,11 +186,11 @@ void link_that_returns_loses_nothing() {
     expect_outage_failure(rig, 0);
     rig.linger(0.1);
     model::set_port_active(0, mode.device.name, 1, true);
-    expect(!rig.transport(0).port_is_down(), "the port's return was missed");
+    EXPECT(!rig.transport(0).port_is_down(), "the port's return was missed");
     rig.stream({&end, end.other}, 10, varied_size);
 }
 
-void probe_finds_a_missing_path() {
+TEST_CASE(probe_finds_a_missing_path) {
     in_every_mode([](const Mode& mode, Setup&) {
         for (const bool same_network : {false, true}) {
             Setup setup = start_model(mode, 1, 1);
@@ -199,19 +202,19 @@ void probe_finds_a_missing_path() {
             }
             model::add_device(1, other);
             Rig rig(setup.subject());
-            expect_contains(error_of([&] { rig.probe(0, 1); }), "does not reach");
+            expect_text(ordinary_error_of([&] { rig.probe(0, 1); }), "does not reach");
         }
     });
 }
 
-void probe_gives_up_on_a_silent_device() {
+TEST_CASE(probe_gives_up_on_a_silent_device) {
     Setup setup = start_model(mode_named("rc-classic"));
     Rig rig(setup.subject());
     model::hold(true);
-    expect_contains(error_of([&] { rig.probe(0, 1); }), "no answer in time");
+    expect_text(ordinary_error_of([&] { rig.probe(0, 1); }), "no answer in time");
 }
 
-void receiver_that_never_returns() {
+TEST_CASE(receiver_that_never_returns) {
     for (const char* name : {"srq-classic", "srd-read"}) {
         Setup setup = start_model(frugal(mode_named(name)));
         setup.options.rnr_seconds = 1;
@@ -224,17 +227,17 @@ void receiver_that_never_returns() {
             end.ring();
             return !end.pair->failure().empty();
         });
-        expect_contains(end.pair->failure(), "no receive posted for 1 s");
+        expect_text(end.pair->failure(), "no receive posted for 1 s");
     }
 }
 
-void abandoned_write_reads_no_more() {
+TEST_CASE(abandoned_write_reads_no_more) {
     in_every_mode([](const Mode&, Setup& setup) {
         Rig rig(setup.subject());
         End& end = rig.connect(0, 1, rig.bulk_attributes());
         Registered& source = rig.register_memory(0, MiB, Access::local_read);
         const Registered& target = rig.register_memory(1, MiB, Access::remote_write);
-        expect(end.pair->post_write(write_of(source, target, 0, 0)), "no room to write");
+        EXPECT(end.pair->post_write(write_of(source, target, 0, 0)), "no room to write");
         end.ring();
         rig.expect_failures();
         end.pair.reset();
@@ -242,24 +245,11 @@ void abandoned_write_reads_no_more() {
         rig.linger(0);
         model::settle();
         if (setup.is_srd()) setup.excuse_bad_key();  // of the peer, which comes to fetch the data
-        expect(std::count(target.bytes.begin(), target.bytes.end(), std::byte{1}) == 0,
+        EXPECT(std::count(target.bytes.begin(), target.bytes.end(), std::byte{1}) == 0,
                "the source was read after its queue pair was destroyed");
     });
 }
 
 }  // namespace
-
-std::vector<Case> fault_cases() {
-    return {{"each_device_call_fails_in_turn", each_device_call_fails_in_turn},
-            {"each_allocation_fails_in_turn", each_allocation_fails_in_turn},
-            {"steady_traffic_allocates_nothing", steady_traffic_allocates_nothing},
-            {"queue_pair_forced_into_error", queue_pair_forced_into_error},
-            {"link_dies_during_a_write", link_dies_during_a_write},
-            {"link_that_returns_loses_nothing", link_that_returns_loses_nothing},
-            {"probe_finds_a_missing_path", probe_finds_a_missing_path},
-            {"probe_gives_up_on_a_silent_device", probe_gives_up_on_a_silent_device},
-            {"receiver_that_never_returns", receiver_that_never_returns},
-            {"abandoned_write_reads_no_more", abandoned_write_reads_no_more}};
-}
 
 }  // namespace qpchain::verbs_test

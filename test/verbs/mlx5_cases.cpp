@@ -1,6 +1,7 @@
 // Direct posting: the bytes of an entry, wrap-around, and atomics.
 #include <array>
 
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 #include "transport/verbs/mlx5_direct.hpp"
 #include "transport/verbs/reliable_queue_pair.hpp"
@@ -22,11 +23,11 @@ std::string hex_words(Bytes bytes) {
 
 void expect_words(Bytes bytes, std::string_view words) {
     const std::string found = hex_words(bytes.first((words.size() + 1) / 9 * 4));
-    expect(found == words, cat("expected ", words, ", found ", found));
+    EXPECT(found == words, "expected ", words, ", found ", found);
 }
 
 // The expected words are worked out from the layouts in mlx5dv.h.
-void entries_have_the_right_bytes() {
+TEST_CASE(entries_have_the_right_bytes) {
     Blob ring(4 * 64, std::byte{0xee});
     std::array<std::uint32_t, 2> record{};
     std::array<std::uint64_t, 64> registers{};
@@ -73,7 +74,7 @@ void entries_have_the_right_bytes() {
 
 // Entries of three and four blocks take the 16-bit counter past its end, and the completion queue
 // round several times.
-void counters_wrap() {
+TEST_CASE(counters_wrap) {
     Setup setup = start_model(mode_named("mlx5"));
     Rig rig(setup.subject());
     End& end = rig.connect(0, 1, rig.data_attributes());
@@ -81,12 +82,12 @@ void counters_wrap() {
     rig.stream({&end}, count, [](std::uint32_t number) {
         return MessageSize{40, 110 + number % 50};
     });
-    expect(model::counts().direct_requests == count && model::counts().inline_requests == count,
+    EXPECT(model::counts().direct_requests == count && model::counts().inline_requests == count,
            "they were not all inline and direct");
 }
 
 // Collectives need no atomics, so this drives a poster on a queue pair joined to itself.
-void atomics_run() {
+TEST_CASE(atomics_run) {
     using namespace verbs;
     const Setup setup = start_model(mode_named("mlx5"));
     TransportCounters counters;
@@ -128,18 +129,12 @@ void atomics_run() {
     poster.ring(true);
     model::settle();
     std::array<ibv_wc, 4> found{};
-    expect(
+    EXPECT(
         sends.queue().poll(found) == 1 && found[0].status == IBV_WC_SUCCESS && found[0].wr_id == 3,
         "the batch did not complete as one");
-    expect(words == std::array<std::uint64_t, 4>{7, 40, 42, 42}, "the atomics gave wrong values");
+    EXPECT((words == std::array<std::uint64_t, 4>{7, 40, 42, 42}), "the atomics gave wrong values");
 }
 
 }  // namespace
-
-std::vector<Case> mlx5_cases() {
-    return {{"entries_have_the_right_bytes", entries_have_the_right_bytes},
-            {"counters_wrap", counters_wrap},
-            {"atomics_run", atomics_run}};
-}
 
 }  // namespace qpchain::verbs_test

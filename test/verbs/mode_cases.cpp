@@ -1,8 +1,11 @@
 // The contract in every mode, and proof that each mode does what its name says.
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
+
+using unit::expect_text;
 
 using namespace contract;
 
@@ -12,30 +15,30 @@ void expect_no_failures(const std::vector<ContractResult>& results) {
         if (result.outcome != ContractResult::Outcome::failed) continue;
         failures.push_back(cat(result.name, ": ", result.detail));
     }
-    expect(failures.empty(), join(failures, "; "));
+    EXPECT(failures.empty(), join(failures, "; "));
 }
 
-void contract_in_every_mode() {
+TEST_CASE(contract_in_every_mode) {
     in_every_mode([](const Mode& mode, Setup& setup) {
         expect_no_failures(run_all_checks(setup));
         const model::Counts counts = model::counts();
         const bool direct = mode.posting == VerbsPosting::mlx5;
         const bool extended = !direct && mode.posting != VerbsPosting::classic;
-        expect(counts.direct_requests == (direct ? counts.work_requests : 0) &&
+        EXPECT(counts.direct_requests == (direct ? counts.work_requests : 0) &&
                    counts.extended_requests == (extended ? counts.work_requests : 0),
                "requests were posted through another API");
-        expect(counts.inline_requests > 0 && counts.inline_requests < counts.work_requests,
+        EXPECT(counts.inline_requests > 0 && counts.inline_requests < counts.work_requests,
                "sends should be inline when tiny, and only then");
         const bool pulls = setup.is_srd() && !mode.device.rdma_write;
-        expect((counts.rdma_reads > 0) == pulls && (counts.rdma_writes > 0) == !pulls,
+        EXPECT((counts.rdma_reads > 0) == pulls && (counts.rdma_writes > 0) == !pulls,
                "large buffers moved in the wrong way");
-        expect((counts.reordered > 0) == setup.is_srd(), "only SRD should have been reordered");
-        expect((counts.limit_events > 0) == (mode.receives != ReceiveMode::per_peer),
+        EXPECT((counts.reordered > 0) == setup.is_srd(), "only SRD should have been reordered");
+        EXPECT((counts.limit_events > 0) == (mode.receives != ReceiveMode::per_peer),
                "the limit event of a shared queue was never armed");
     });
 }
 
-void devices_with_less() {
+TEST_CASE(devices_with_less) {
     Mode plain = mode_named("rc-classic");
     plain.posting = VerbsPosting::automatic;
     plain.device.extended_posting = plain.device.shared_queues = plain.device.xrc = false;
@@ -55,7 +58,7 @@ void devices_with_less() {
     }
 }
 
-void broadcom_works_by_default() {
+TEST_CASE(broadcom_works_by_default) {
     for (const ReceiveMode receives : {ReceiveMode::per_peer, ReceiveMode::shared}) {
         Setup setup = start_model({"broadcom", model::broadcom_device(), {}, receives});
         expect_no_failures(run_contract(setup.subject()));
@@ -63,28 +66,25 @@ void broadcom_works_by_default() {
     }
 }
 
-void extended_posting_is_the_default_only_where_known() {
+TEST_CASE(extended_posting_is_the_default_only_where_known) {
     const auto described = [](const model::DeviceConfig& device, VerbsPosting posting = {}) {
         return start_model({"posting", device, posting}).subject().open(0)->describe();
     };
-    expect_contains(described(model::mlx5_device()), "extended posting");
-    expect_contains(described(model::roce_device()), "extended posting");
-    expect_contains(described(model::broadcom_device()), "classic posting");
-    expect_contains(described(model::broadcom_device(), VerbsPosting::extended),
-                    "extended posting");
+    expect_text(described(model::mlx5_device()), "extended posting");
+    expect_text(described(model::roce_device()), "extended posting");
+    expect_text(described(model::broadcom_device()), "classic posting");
+    expect_text(described(model::broadcom_device(), VerbsPosting::extended), "extended posting");
 }
 
-void absent_capabilities_are_named() {
+TEST_CASE(absent_capabilities_are_named) {
     const auto refusal = [](const Mode& mode) {
         Setup setup = start_model(mode);
         if (std::string_view(mode.name) == "srd-read") setup.options.protocol = VerbsProtocol::srd;
-        std::string text = error_of(
-            [&] {
-                Rig rig(setup.subject());
-                rig.connect(0, 1, rig.data_attributes());
-            },
-            true);
-        expect_contains(text, mode.device.name);
+        std::string text = unsupported_request_of([&] {
+            Rig rig(setup.subject());
+            rig.connect(0, 1, rig.data_attributes());
+        });
+        expect_text(text, mode.device.name);
         expect_clean_model();
         return text;
     };
@@ -96,17 +96,17 @@ void absent_capabilities_are_named() {
           std::pair{"mlx5", "mlx5"}}) {
         Mode mode = mode_named(name);
         mode.device = bare;
-        expect_contains(refusal(mode), capability);
+        expect_text(refusal(mode), capability);
     }
     Mode mode = mode_named("srd-read");
     mode.receives = ReceiveMode::shared;
-    expect_contains(refusal(mode), "(SRQ)");
+    expect_text(refusal(mode), "(SRQ)");
     mode = mode_named("mlx5");
     mode.receives = ReceiveMode::xrc;
-    expect_contains(refusal(mode), "XRC with mlx5");
+    expect_text(refusal(mode), "XRC with mlx5");
 }
 
-void small_message_costs_one_request() {
+TEST_CASE(small_message_costs_one_request) {
     in_every_mode([](const Mode&, Setup& setup) {
         Rig rig(setup.subject());
         End& end = rig.connect(0, 1, rig.data_attributes());
@@ -114,15 +114,15 @@ void small_message_costs_one_request() {
             rig.stream({&end}, 1, [](std::uint32_t) { return MessageSize{40, 8}; });
         }
         const TransportCounters& counters = end.transport->counters();
-        expect(counters.work_requests == 100 && counters.doorbells == 100 &&
+        EXPECT(counters.work_requests == 100 && counters.doorbells == 100 &&
                    model::counts().work_requests == 100,
                "a small message took more than one request and one doorbell");
-        expect(setup.is_srd() || model::counts().inline_requests == 100, "it was not inline");
+        EXPECT(setup.is_srd() || model::counts().inline_requests == 100, "it was not inline");
     });
 }
 
 // Every end is made before any is connected, as when all ranks start an alltoall together.
-void xrc_connects_to_nodes() {
+TEST_CASE(xrc_connects_to_nodes) {
     constexpr PeerId ranks = 8;
     Setup setup = start_model(mode_named("xrc-classic"));
     setup.before_open = [](PeerId process) { model::select_node(process % 2); };
@@ -140,11 +140,11 @@ void xrc_connects_to_nodes() {
     }
     rig.stream(ends, 20, varied_size);
     // An initiator and a target for each rank and node, where RC would take 56.
-    expect(model::counts().queue_pairs == ranks * 2 * 2,
-           cat(model::counts().queue_pairs, " queue pairs"));
+    EXPECT(model::counts().queue_pairs == ranks * 2 * 2, model::counts().queue_pairs,
+           " queue pairs");
 }
 
-void xrc_outlives_its_first_user() {
+TEST_CASE(xrc_outlives_its_first_user) {
     Setup setup = start_model(mode_named("xrc-extended"));
     Rig rig(setup.subject(), 3);
     End& first = rig.connect(0, 1, rig.data_attributes());
@@ -153,11 +153,12 @@ void xrc_outlives_its_first_user() {
     first.other->pair.reset();
     first.pair.reset();
     rig.stream({&second, second.other}, 40, varied_size);
-    expect_contains(error_of([&] { rig.create(0, 2, rig.data_attributes()); }), "one queue pair");
+    expect_text(ordinary_error_of([&] { rig.create(0, 2, rig.data_attributes()); }),
+                "one queue pair");
 }
 
 // Process 1 does not poll, so its packet buffers run out.
-void srd_sleeper_holds_up_nobody() {
+TEST_CASE(srd_sleeper_holds_up_nobody) {
     Mode mode = mode_named("srd-read");
     mode.device.max_work_requests = 32;
     Setup setup = start_model(mode);
@@ -169,19 +170,19 @@ void srd_sleeper_holds_up_nobody() {
     while (to_sleeper.try_send({40, 5000})) continue;
     to_sleeper.ring();
     for (int i = 0; i < 20; ++i) {
-        expect(to_other.try_send({40, 5000}), "no room to send");
+        EXPECT(to_other.try_send({40, 5000}), "no room to send");
         to_other.ring();
         rig.wait_polling(0, "the other peer", [&] {
             rig.poll(2);
             return to_other.other->try_receive();
         });
     }
-    expect(model::counts().receiver_not_ready > 0 && to_sleeper.pair->retired() < 100,
+    EXPECT(model::counts().receiver_not_ready > 0 && to_sleeper.pair->retired() < 100,
            "the sleeper never ran out");
     rig.receive_all(*to_sleeper.other);
 }
 
-void staging_is_bounded_and_fair() {
+TEST_CASE(staging_is_bounded_and_fair) {
     Setup setup = start_model(mode_named("rc-classic"));
     setup.options.staging_bytes = 0;
     Rig rig(setup.subject(), 3);
@@ -189,26 +190,12 @@ void staging_is_bounded_and_fair() {
     End& second = rig.connect(0, 2, rig.data_attributes());
     model::hold(true);
     while (first.try_send({40, 4000})) continue;
-    expect(first.sent < first.attributes.send_depth, "the pool grew past its limit");
-    expect(second.try_send({40, 4000}), "one peer's backlog stopped another");
+    EXPECT(first.sent < first.attributes.send_depth, "the pool grew past its limit");
+    EXPECT(second.try_send({40, 4000}), "one peer's backlog stopped another");
     model::hold(false);
     rig.stream({&first, &second}, 50, varied_size);
 }
 
 }  // namespace
-
-std::vector<Case> mode_cases() {
-    return {{"contract_in_every_mode", contract_in_every_mode},
-            {"devices_with_less", devices_with_less},
-            {"broadcom_works_by_default", broadcom_works_by_default},
-            {"extended_posting_is_the_default_only_where_known",
-             extended_posting_is_the_default_only_where_known},
-            {"absent_capabilities_are_named", absent_capabilities_are_named},
-            {"small_message_costs_one_request", small_message_costs_one_request},
-            {"xrc_connects_to_nodes", xrc_connects_to_nodes},
-            {"xrc_outlives_its_first_user", xrc_outlives_its_first_user},
-            {"srd_sleeper_holds_up_nobody", srd_sleeper_holds_up_nobody},
-            {"staging_is_bounded_and_fair", staging_is_bounded_and_fair}};
-}
 
 }  // namespace qpchain::verbs_test

@@ -47,6 +47,17 @@ const Folder& node_folder() {
     return folder;
 }
 
+std::string error_of(const std::function<void()>& action, bool unsupported_request) {
+    try {
+        action();
+    } catch (const Error& error) {
+        expect((dynamic_cast<const UnsupportedRequest*>(&error) != nullptr) == unsupported_request,
+               cat("the wrong kind of error: ", error.what()));
+        return error.what();
+    }
+    throw Error("no error was thrown");
+}
+
 }  // namespace
 
 const std::vector<Mode>& all_modes() {
@@ -90,7 +101,7 @@ Setup start_model(const Mode& mode, std::uint64_t seed, unsigned nodes) {
     setup.watcher.also = model::pages_released;
     setup.excuse_bad_key = [] {
         for (const std::string& violation : model::take_violations())
-            expect_contains(violation, "rkey");
+            expect(violation.find("rkey") != std::string::npos, violation);
     };
     return setup;
 }
@@ -121,19 +132,12 @@ void in_every_mode(const std::function<void(const Mode&, Setup&)>& body) {
     expect(failures.empty(), join(failures, "\n"));
 }
 
-std::string error_of(const std::function<void()>& action, bool unsupported_request) {
-    try {
-        action();
-    } catch (const Error& error) {
-        expect((dynamic_cast<const UnsupportedRequest*>(&error) != nullptr) == unsupported_request,
-               cat("the wrong kind of error: ", error.what()));
-        return error.what();
-    }
-    throw Error("no error was thrown");
+std::string ordinary_error_of(const std::function<void()>& action) {
+    return error_of(action, false);
 }
 
-void expect_contains(std::string_view text, std::string_view part) {
-    expect(text.find(part) != std::string_view::npos, cat('"', text, "\" lacks \"", part, '"'));
+std::string unsupported_request_of(const std::function<void()>& action) {
+    return error_of(action, true);
 }
 
 }  // namespace qpchain::verbs_test

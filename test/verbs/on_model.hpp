@@ -31,21 +31,8 @@ const std::string& scratch_folder();
 void in_every_mode(const std::function<void(const Mode&, Setup&)>& body);
 
 // The message of the Error, of exactly this kind, that `action` must throw.
-std::string error_of(const std::function<void()>& action, bool unsupported_request = false);
-void expect_contains(std::string_view text, std::string_view part);
-
-// It fails by throwing an Error, since CMocka's own assertions would skip destructors.
-struct Case {
-    const char* name;
-    void (*run)();
-};
-
-std::vector<Case> mode_cases();
-std::vector<Case> port_cases();
-std::vector<Case> site_cases();
-std::vector<Case> cache_cases();
-std::vector<Case> fault_cases();
-std::vector<Case> mlx5_cases();
+std::string ordinary_error_of(const std::function<void()>& action);
+std::string unsupported_request_of(const std::function<void()>& action);
 
 inline contract::MessageSize varied_size(std::uint32_t number) {
     return {40, number % 4 == 3 ? 8 * KiB : number * 37 % 300};

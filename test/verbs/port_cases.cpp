@@ -1,8 +1,11 @@
 // Parameters, and the choice of device, port and GID.
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
+
+using unit::expect_text;
 
 using namespace contract;
 
@@ -25,18 +28,18 @@ std::string described(const VerbsOptions& options = {}) {
     return open_verbs_transport(options, nullptr, {})->describe();
 }
 
-void parameters_are_checked() {
+TEST_CASE(parameters_are_checked) {
     VerbsOptions options;
     Parameters parameters;
     declare_parameters(options, parameters);
     for (const Parameter& parameter : parameters) {
-        expect(parameter.parse(parameter.default_value) == parameter.default_value, parameter.name);
+        EXPECT(parameter.parse(parameter.default_value) == parameter.default_value, parameter.name);
     }
-    expect(set_parameter(options, "verbs_device", " mlx5_1 : 2") == "mlx5_1:2" &&
+    EXPECT(set_parameter(options, "verbs_device", " mlx5_1 : 2") == "mlx5_1:2" &&
                options.device == "mlx5_1" && options.port == 2,
            "verbs_device");
-    expect(set_parameter(options, "verbs_pkey", "0x80FF") == "33023", "verbs_pkey");
-    expect(set_parameter(options, "verbs_mtu", "1024") == "1024" && options.mtu == 1024,
+    EXPECT(set_parameter(options, "verbs_pkey", "0x80FF") == "33023", "verbs_pkey");
+    EXPECT(set_parameter(options, "verbs_mtu", "1024") == "1024" && options.mtu == 1024,
            "verbs_mtu");
     using Pair = std::pair<const char*, const char*>;
     for (const Pair& bad : std::initializer_list<Pair>{{"verbs_device", ""},
@@ -54,46 +57,46 @@ void parameters_are_checked() {
                                                        {"verbs_rnr_retry", "8"},
                                                        {"verbs_posting", "quick"},
                                                        {"verbs_service_level", "16"}}) {
-        expect_contains(error_of([&] { options_with(bad.first, bad.second); }), "use ");
+        expect_text(ordinary_error_of([&] { options_with(bad.first, bad.second); }), "use ");
     }
 }
 
-void no_device_is_an_ordinary_error() {
-    expect(error_of([] { described(); }) == "no RDMA device", "the wrong message");
-    expect(survey_verbs_ports({}).empty(), "a port was found");
+TEST_CASE(no_device_is_an_ordinary_error) {
+    EXPECT(ordinary_error_of([] { described(); }) == "no RDMA device", "the wrong message");
+    EXPECT(survey_verbs_ports({}).empty(), "a port was found");
     model::add_device(0, model::efa_device());
-    expect_contains(error_of([] { described(); }), "set verbs_protocol to srd");
+    expect_text(ordinary_error_of([] { described(); }), "set verbs_protocol to srd");
 }
 
-void wrong_names_are_fatal() {
+TEST_CASE(wrong_names_are_fatal) {
     model::add_device(0, model::roce_device());
     for (const auto& [name, value] :
          {std::pair{"verbs_device", "roce1"}, std::pair{"verbs_device", "roce0:2"},
           std::pair{"verbs_gid_index", "200"}, std::pair{"verbs_pkey", "5"}}) {
         const VerbsOptions options = options_with(name, value);
-        const std::string text = error_of([&] { described(options); }, true);
-        expect_contains(text, cat("coll_qpchain_", name));
-        expect_contains(text, "roce0:1");
+        const std::string text = unsupported_request_of([&] { described(options); });
+        expect_text(text, cat("coll_qpchain_", name));
+        expect_text(text, "roce0:1");
     }
 }
 
-void best_port_is_chosen() {
+TEST_CASE(best_port_is_chosen) {
     model::DeviceConfig two_ports = model::infiniband_device();
     two_ports.ports = {{.active = false}, {}};
     model::add_device(0, model::roce_device());
     model::add_device(0, two_ports);
     model::add_device(0, model::mlx5_device());
-    expect_contains(described(), "ib0:2, InfiniBand");
+    expect_text(described(), "ib0:2, InfiniBand");
     const std::vector<VerbsPort> ports = survey_verbs_ports({});
-    expect(ports.size() == 4 && ports[0].usable && !ports[0].chosen && ports[2].chosen, "survey");
-    expect_contains(ports[0].reason, "better kind");
-    expect_contains(ports[1].reason, "the port is down");
-    expect_contains(ports[3].reason, "equal port");
-    expect_contains(described(options_with("verbs_device", "roce0")), "roce0:1");
-    expect_contains(described(options_with("verbs_posting", "mlx5")), "mlx5_0:1");
+    EXPECT(ports.size() == 4 && ports[0].usable && !ports[0].chosen && ports[2].chosen, "survey");
+    expect_text(ports[0].reason, "better kind");
+    expect_text(ports[1].reason, "the port is down");
+    expect_text(ports[3].reason, "equal port");
+    expect_text(described(options_with("verbs_device", "roce0")), "roce0:1");
+    expect_text(described(options_with("verbs_posting", "mlx5")), "mlx5_0:1");
 }
 
-void best_gid_is_chosen() {
+TEST_CASE(best_gid_is_chosen) {
     using enum model::Gid;
     const auto chosen = [](std::vector<model::Gid> table, const VerbsOptions& options = {}) {
         model::reset();
@@ -102,12 +105,11 @@ void best_gid_is_chosen() {
         model::add_device(0, device);
         return described(options);
     };
-    expect_contains(chosen({link_local_v1, hole, ipv6_v2, ipv4_v1, ipv4_v2, ipv4_v2}),
-                    "IPv4, GID 4");
-    expect_contains(chosen({link_local_v2, ipv4_v1, ipv6_v2}), "IPv6, GID 2");
-    expect_contains(chosen({hole, link_local_v1, link_local_v2}), "IPv6, GID 2");
-    expect_contains(chosen({ipv4_v1, ipv4_v2}, options_with("verbs_gid_index", "0")), "v1, GID 0");
-    expect_contains(error_of([&] { chosen({hole, hole}); }), "no GID");
+    expect_text(chosen({link_local_v1, hole, ipv6_v2, ipv4_v1, ipv4_v2, ipv4_v2}), "IPv4, GID 4");
+    expect_text(chosen({link_local_v2, ipv4_v1, ipv6_v2}), "IPv6, GID 2");
+    expect_text(chosen({hole, link_local_v1, link_local_v2}), "IPv6, GID 2");
+    expect_text(chosen({ipv4_v1, ipv4_v2}, options_with("verbs_gid_index", "0")), "v1, GID 0");
+    expect_text(ordinary_error_of([&] { chosen({hole, hole}); }), "no GID");
 }
 
 // Process 0 has the first device, and process 1 the second.
@@ -119,7 +121,7 @@ void talk_between(const model::DeviceConfig& first, const model::DeviceConfig& s
     rig.stream({&end, end.other}, 12, varied_size);
 }
 
-void unlike_ports() {
+TEST_CASE(unlike_ports) {
     model::DeviceConfig other = model::infiniband_device();
     other.ports[0].mtu = 1024;
     talk_between(model::infiniband_device(), other);
@@ -136,33 +138,24 @@ void unlike_ports() {
     expect_clean_model();
 
     other.rdma_write = true;
-    expect_contains(error_of([&] { talk_between(model::efa_device(), other); }), "another way");
-    expect_contains(error_of([] { talk_between(model::roce_device(), model::mlx5_device()); }),
-                    "the peer on InfiniBand");
+    expect_text(ordinary_error_of([&] { talk_between(model::efa_device(), other); }),
+                "another way");
+    expect_text(ordinary_error_of([] { talk_between(model::roce_device(), model::mlx5_device()); }),
+                "the peer on InfiniBand");
 }
 
-void unlike_queue_pairs_are_refused() {
+TEST_CASE(unlike_queue_pairs_are_refused) {
     in_every_mode([](const Mode&, Setup& setup) {
         Rig rig(setup.subject(), 3);
         End& data = rig.create(0, 1, rig.data_attributes());
         const auto refusal = [&](const End& wrong) {
-            return error_of([&] { data.pair->connect(wrong.pair->address()); });
+            return ordinary_error_of([&] { data.pair->connect(wrong.pair->address()); });
         };
-        expect_contains(refusal(rig.create(1, 0, rig.signal_attributes())), "another buffer size");
-        expect_contains(refusal(rig.create(2, 0, rig.data_attributes())), "malformed");
+        expect_text(refusal(rig.create(1, 0, rig.signal_attributes())), "another buffer size");
+        expect_text(refusal(rig.create(2, 0, rig.data_attributes())), "malformed");
     });
 }
 
 }  // namespace
-
-std::vector<Case> port_cases() {
-    return {{"parameters_are_checked", parameters_are_checked},
-            {"no_device_is_an_ordinary_error", no_device_is_an_ordinary_error},
-            {"wrong_names_are_fatal", wrong_names_are_fatal},
-            {"best_port_is_chosen", best_port_is_chosen},
-            {"best_gid_is_chosen", best_gid_is_chosen},
-            {"unlike_ports", unlike_ports},
-            {"unlike_queue_pairs_are_refused", unlike_queue_pairs_are_refused}};
-}
 
 }  // namespace qpchain::verbs_test

@@ -3,10 +3,13 @@
 #include <filesystem>
 #include <fstream>
 
+#include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
+
+using unit::expect_text;
 
 using namespace contract;
 using Variables = std::vector<std::pair<const char*, std::string>>;
@@ -72,7 +75,7 @@ VerbsOptions unrequested() {
     return options;
 }
 
-void ucx_net_devices_is_followed() {
+TEST_CASE(ucx_net_devices_is_followed) {
     for (const char* name : {"mlx5_0", "mlx5_1", "mlx5_10"}) {
         model::DeviceConfig device = model::mlx5_device();
         device.name = name;
@@ -85,18 +88,17 @@ void ucx_net_devices_is_followed() {
                                               {"mlx5_1", "mlx5_1:1,"},
                                               {"mlx5_[2-10]:2", "mlx5_10:2,"},
                                               {"^mlx5_0,mlx5_1:1", "mlx5_1:2,"}}) {
-        expect_contains(decisions({{"UCX_NET_DEVICES", list}}, unrequested()), port);
-        expect_contains(decisions({{"UCX_NET_DEVICES", list}}, {}), port);
+        expect_text(decisions({{"UCX_NET_DEVICES", list}}, unrequested()), port);
+        expect_text(decisions({{"UCX_NET_DEVICES", list}}, {}), port);
     }
-    expect_contains(
-        decisions({{"UCX_NET_DEVICES", "mlx5_1"}, {"MPI_UCX_NET_DEVICES", "mlx5_10"}}, {}),
-        "mlx5_10:1,");
+    expect_text(decisions({{"UCX_NET_DEVICES", "mlx5_1"}, {"MPI_UCX_NET_DEVICES", "mlx5_10"}}, {}),
+                "mlx5_10:1,");
     VerbsOptions named = unrequested();
     named.device = "mlx5_10";
-    expect_contains(decisions({{"UCX_NET_DEVICES", "mlx5_1:1"}}, named), "mlx5_10:1,");
+    expect_text(decisions({{"UCX_NET_DEVICES", "mlx5_1:1"}}, named), "mlx5_10:1,");
 }
 
-void unusable_ucx_settings_stop_nothing() {
+TEST_CASE(unusable_ucx_settings_stop_nothing) {
     model::add_device(0, model::mlx5_device());
     VerbsOptions direct = unrequested();
     direct.posting = VerbsPosting::mlx5;
@@ -107,95 +109,85 @@ void unusable_ucx_settings_stop_nothing() {
         const std::string origin = cat(variable.first, '=', variable.second);
         // The next transport takes over, unless the user asked for this one.
         const std::string refusal = decisions({variable}, unrequested());
-        expect_contains(refusal, "no usable RDMA port");
-        expect_contains(refusal, origin);
-        expect_contains(decisions({variable}, {}), origin + " is ignored");
-        expect_contains(decisions({variable}, direct), origin + " is ignored");
+        expect_text(refusal, "no usable RDMA port");
+        expect_text(refusal, origin);
+        expect_text(decisions({variable}, {}), origin + " is ignored");
+        expect_text(decisions({variable}, direct), origin + " is ignored");
     }
     for (const auto& variable : Variables{{"UCX_IB_SL", "16"},
                                           {"UCX_IB_TRAFFIC_CLASS", "high"},
                                           {"UCX_IB_GID_INDEX", "-1"},
                                           {"UCX_IB_PKEY", "0x"}}) {
-        expect_contains(decisions({variable}, unrequested()), "is ignored: it is not valid");
+        expect_text(decisions({variable}, unrequested()), "is ignored: it is not valid");
     }
 }
 
-void ucx_gid_index_is_followed() {
+TEST_CASE(ucx_gid_index_is_followed) {
     model::add_device(0, model::roce_device());
-    expect_contains(decisions({{"UCX_IB_GID_INDEX", "7"}}, {}), "GID index 7: UCX_IB_GID_INDEX=7");
-    expect_contains(decisions({{"UCX_IB_GID_INDEX", "auto"}}, {}), "IPv4, GID 5");
-    expect_contains(decisions({{"UCX_IB_GID_INDEX", "7"}, {"UCX_NET_DEVICES", "lo"}}, {}), "GID 7");
+    expect_text(decisions({{"UCX_IB_GID_INDEX", "7"}}, {}), "GID index 7: UCX_IB_GID_INDEX=7");
+    expect_text(decisions({{"UCX_IB_GID_INDEX", "auto"}}, {}), "IPv4, GID 5");
+    expect_text(decisions({{"UCX_IB_GID_INDEX", "7"}, {"UCX_NET_DEVICES", "lo"}}, {}), "GID 7");
     VerbsOptions own;
     own.gid_index = 0;
-    expect_contains(decisions({{"UCX_IB_GID_INDEX", "7"}}, own), "v1, GID 0");
+    expect_text(decisions({{"UCX_IB_GID_INDEX", "7"}}, own), "v1, GID 0");
 }
 
-void pkey_has_full_membership() {
+TEST_CASE(pkey_has_full_membership) {
     const model::DeviceConfig device = with_pkeys({0x7fff, 0, 0x8000, 0x0012, 0x8011, 0x8012});
-    expect(marking_on(device, {}).pkey == 0x8011, "not the first full member");
-    expect(marking_on(device, {{"UCX_IB_PKEY", "0x12"}}).pkey == 0x8012, "not UCX's partition");
+    EXPECT(marking_on(device, {}).pkey == 0x8011, "not the first full member");
+    EXPECT(marking_on(device, {{"UCX_IB_PKEY", "0x12"}}).pkey == 0x8012, "not UCX's partition");
     VerbsOptions own;
     own.pkey = 0x11;
-    expect(marking_on(device, {{"UCX_IB_PKEY", "0x12"}}, own).pkey == 0x8011, "not our partition");
+    EXPECT(marking_on(device, {{"UCX_IB_PKEY", "0x12"}}, own).pkey == 0x8011, "not our partition");
     own.pkey = 0;
-    expect(marking_on(with_pkeys({0x8011, 0x8012}), {{"UCX_IB_PKEY", "0x12"}}, own).pkey == 0x8011,
+    EXPECT(marking_on(with_pkeys({0x8011, 0x8012}), {{"UCX_IB_PKEY", "0x12"}}, own).pkey == 0x8011,
            "0 is not the port's first");
-    expect_contains(error_of([&] { marking_on(device, {}, own); }),
-                    "P_Key 0x7fff, the peer 0x7fff");
-    expect(
+    expect_text(ordinary_error_of([&] { marking_on(device, {}, own); }),
+                "P_Key 0x7fff, the peer 0x7fff");
+    EXPECT(
         marking_on(model::roce_device(), {{"UCX_IB_PKEY", "0x12"}}, unrequested()).pkey == 0xffff,
         "RoCE has no partitions");
 }
 
-void service_level_has_every_spelling() {
+TEST_CASE(service_level_has_every_spelling) {
     Variables variables;
     for (const char* name : {"UCX_IB_SL", "UCX_RC_SL", "UCX_RC_VERBS_SL", "UCX_RC_MLX5_SL"}) {
-        expect(marking_on(model::mlx5_device(), variables).service_level == variables.size(), name);
+        EXPECT(marking_on(model::mlx5_device(), variables).service_level == variables.size(), name);
         variables.emplace_back(name, cat(variables.size() + 1));
     }
-    expect(marking_on(model::mlx5_device(), variables).service_level == 4, "not mlx5's level");
-    expect(marking_on(model::broadcom_device(), variables).service_level == 3, "mlx5's level");
+    EXPECT(marking_on(model::mlx5_device(), variables).service_level == 4, "not mlx5's level");
+    EXPECT(marking_on(model::broadcom_device(), variables).service_level == 3, "mlx5's level");
     VerbsOptions own;
     own.service_level = 0;
-    expect(marking_on(model::mlx5_device(), variables, own).service_level == 0, "0 was overruled");
+    EXPECT(marking_on(model::mlx5_device(), variables, own).service_level == 0, "0 was overruled");
 }
 
-void traffic_class_is_ucxs() {
+TEST_CASE(traffic_class_is_ucxs) {
     const auto class_on_roce = [](const Variables& variables, const VerbsOptions& options = {}) {
         return marking_on(model::roce_device(), variables, options).traffic_class;
     };
-    expect(class_on_roce({}) == 106, "not UCX's default");
-    expect(class_on_roce({{"UCX_IB_GID_INDEX", "4"}}) == 0, "RoCE v1 has no DSCP");
-    expect(class_on_roce({{"UCX_IB_TRAFFIC_CLASS", "0"}}) == 0, "not UCX's setting");
+    EXPECT(class_on_roce({}) == 106, "not UCX's default");
+    EXPECT(class_on_roce({{"UCX_IB_GID_INDEX", "4"}}) == 0, "RoCE v1 has no DSCP");
+    EXPECT(class_on_roce({{"UCX_IB_TRAFFIC_CLASS", "0"}}) == 0, "not UCX's setting");
     VerbsOptions own;
     own.traffic_class = 0;
-    expect(class_on_roce({{"UCX_RC_TRAFFIC_CLASS", "96"}}, own) == 0, "0 was overruled");
+    EXPECT(class_on_roce({{"UCX_RC_TRAFFIC_CLASS", "96"}}, own) == 0, "0 was overruled");
     const std::string& sysfs = scratch_folder();
     write_file(sysfs + "/class/infiniband/roce0/tc/1/traffic_class", "Global tclass=160\n");
-    expect(class_on_roce({{"SYSFS_PATH", sysfs}}) == 160, "not the port's global class");
+    EXPECT(class_on_roce({{"SYSFS_PATH", sysfs}}) == 160, "not the port's global class");
 }
 
-void ucx_conf_is_read() {
+TEST_CASE(ucx_conf_is_read) {
     model::add_device(0, model::mlx5_device());
     const std::string& folder = scratch_folder();
     write_file(folder + "/ucx.conf",
                "# UCX_RC_SL=1\n[Grace]\nCPU model=Grace\nUCX_RC_SL=2\n"
                "[All]\n UCX_IB_SL = 3 ; lossless\r\n");
-    expect_contains(decisions({{"UCX_CONFIG_DIR", folder}}, {}),
-                    cat("service level 3: UCX_IB_SL=3 in ", folder, "/ucx.conf"));
-    expect_contains(decisions({{"UCX_CONFIG_DIR", folder}, {"UCX_IB_SL", "4"}}, {}), "level 4");
+    expect_text(decisions({{"UCX_CONFIG_DIR", folder}}, {}),
+                cat("service level 3: UCX_IB_SL=3 in ", folder, "/ucx.conf"));
+    expect_text(decisions({{"UCX_CONFIG_DIR", folder}, {"UCX_IB_SL", "4"}}, {}), "level 4");
 }
 
 }  // namespace
-
-std::vector<Case> site_cases() {
-    return {{"ucx_net_devices_is_followed", ucx_net_devices_is_followed},
-            {"unusable_ucx_settings_stop_nothing", unusable_ucx_settings_stop_nothing},
-            {"ucx_gid_index_is_followed", ucx_gid_index_is_followed},
-            {"pkey_has_full_membership", pkey_has_full_membership},
-            {"service_level_has_every_spelling", service_level_has_every_spelling},
-            {"traffic_class_is_ucxs", traffic_class_is_ucxs},
-            {"ucx_conf_is_read", ucx_conf_is_read}};
-}
 
 }  // namespace qpchain::verbs_test
