@@ -26,7 +26,7 @@ struct qpchain_convertor* qpchain_ompi_convertor_create(bool packs, const void* 
     }
     /* The convertor has checked `address`, which may be MPI_BOTTOM or lie outside the buffer. */
     const ptrdiff_t first_byte = type->super.true_lb;
-    if (first_byte != 0 && qpchain_ompi_on_device((const char*)address + first_byte))
+    if (first_byte != 0 && qpchain_ompi_on_device((const void*)((intptr_t)address + first_byte)))
         qpchain_series_use_device(&convertor->state);
     return convertor;
 }
