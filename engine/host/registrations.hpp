@@ -1,6 +1,7 @@
 // Registers a call's buffers for zero-copy writes: each once, however many tasks use it.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "chain/chain.hpp"
