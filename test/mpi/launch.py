@@ -64,22 +64,28 @@ def variable(parameter):
 
 
 class Launcher:
-    def __init__(self, prefix, program, mpirun, ompi_info, patience):
+    def __init__(self, prefix, program, mpirun="mpirun", ompi_info="ompi_info", patience=1,
+                 preload=None):
         self.component_path = f"{os.path.abspath(prefix)}/lib/openmpi:SYSTEM_DEFAULT"
         self.program = os.path.abspath(program)
         self.mpirun = mpirun
         self.ompi_info = ompi_info
         self.patience = patience
+        self.preload = preload
+
+    @cached_property
+    def listing(self):
+        """All that ompi_info says of qpchain."""
+        return subprocess.run(
+            [self.ompi_info, "--parsable", "--level", "9", "--param", "coll", "qpchain"],
+            env={**os.environ, "OMPI_MCA_mca_base_component_path": self.component_path},
+            stdout=subprocess.PIPE, text=True, check=True, timeout=120 * self.patience).stdout
 
     @cached_property
     def parameters(self):
         """What ompi_info says of each of qpchain's parameters: {name: {field: text}}."""
-        listing = subprocess.run(
-            [self.ompi_info, "--parsable", "--level", "9", "--param", "coll", "qpchain"],
-            env={**os.environ, "OMPI_MCA_mca_base_component_path": self.component_path},
-            stdout=subprocess.PIPE, text=True, check=True, timeout=120 * self.patience).stdout
         found = {}
-        for name, key, text in re.findall(r":param:coll_qpchain_(\w+):(\w+):(.*)", listing):
+        for name, key, text in re.findall(r":param:coll_qpchain_(\w+):(\w+):(.*)", self.listing):
             found.setdefault(name, {})[key] = text.strip('"')
         if not found:
             raise SystemExit(f"ompi_info finds no qpchain in {self.component_path}")
@@ -125,6 +131,8 @@ class Launcher:
 
         # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
         options += ["-n", str(size), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}"]
+        if self.preload:
+            options += [f"LD_PRELOAD={self.preload}"]
         if job.around_last_rank:
             options += [f"{HERE}/on-last-rank", str(len(job.around_last_rank)), *job.around_last_rank]
         return [*job.around_job, self.mpirun, *options, *job.around_ranks,
