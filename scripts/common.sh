@@ -134,5 +134,15 @@ runs_main_job() {
     return 1
 }
 
+# guest_runs_stage [OPTION...] starts the calling stage again in a Soft-RoCE guest, with --inside.
+guest_runs_stage() {
+    local stage=$root/scripts/stages/${0##*/}
+    cd "$root" && exec scripts/softroce-guest "$@" env QPCHAIN_WORK="$work" "$stage" --inside
+}
+
+# The jobs of the quick set. The stages mpi and guest run all the others.
+quick_host_jobs=(ompi_info 'shm/*')
+quick_guest_jobs=(verbs/inline)
+
 # The command that runs the MPI tests against the release build.
 mpi_tests=("$root/test/mpi/run" --prefix "$prefix" --program "$build/test/mpi/mpi_cases")
