@@ -84,4 +84,5 @@ struct qpchain_type_layout {
     ptrdiff_t true_extent;
     bool contiguous; /* one element's bytes lie side by side, in order */
     bool predefined;
+    bool converts_only_whole; /* the library cannot unpack just any range of it */
 };

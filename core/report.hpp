@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "engine/host/host_state.hpp"
+#include "engine/host/executor_state.hpp"
 
 namespace qpchain {
 

@@ -8,7 +8,8 @@ namespace {
 // Calls share a stream only if every rank starts them in the same order.
 enum StreamNumber : std::uint32_t {
     blocking_stream,
-    // A library may drop these two on a rank whose counts are 0, whatever other ranks pass.
+    // For neighbor_allgather and neighbor_alltoall, which a library may drop on a rank whose counts
+    // are 0, whatever other ranks pass.
     even_neighbourhood_stream,
     labelled_streams,
     first_nonblocking_stream,
@@ -72,20 +73,20 @@ Rank Team::rank_of(PeerId peer) const {
     return static_cast<Rank>(std::find(peers.begin(), peers.end(), peer) - peers.begin());
 }
 
-Team::Scratch& Team::scratch() {
-    if (!scratch_) {
-        auto made = std::make_unique<Scratch>(Scratch{{}, Binding(context_.library())});
+Team::CallSetup& Team::call_setup() {
+    if (!call_setup_) {
+        auto made = std::make_unique<CallSetup>(CallSetup{{}, Binding(context_.library())});
         made->shape.call.rank = own_rank();
         made->shape.call.size = size();
         made->shape.call.topology = context_.groups().topology_of(*group_);
-        scratch_ = std::move(made);
+        call_setup_ = std::move(made);
     }
-    return *scratch_;
+    return *call_setup_;
 }
 
 const Shape& Team::shape_of(const qpchain_arguments& arguments, bool reproducible,
                             Binding& binding) {
-    Shape& shape = scratch().shape;
+    Shape& shape = call_setup().shape;
     Call& call = shape.call;
     call.sources.clear();
     call.destinations.clear();
@@ -157,7 +158,7 @@ Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& argume
         count_hit(*known);
         return context_.engine().run(guard, *known->plan, plain_operands(arguments));
     }
-    Binding& binding = scratch().binding;
+    Binding& binding = call_setup().binding;
     const Clearing clearing(binding);
     std::shared_ptr<Plan> plan;
     Operands operands;
@@ -195,7 +196,7 @@ Outcome Team::finish(Binding& binding, Collective collective, Form form) const n
 Operands Team::operands_to_start(Engine::Guard& guard, const Plan& plan, Binding& binding) {
     Binding::ByRange by_range;
     if (!binding.is_plain()) {
-        const Topology& topology = *scratch().shape.call.topology;
+        const Topology& topology = *call_setup().shape.call.topology;
         const auto may_read = [&](const ChainPeer& peer) {
             return peer.waits.empty() &&
                    topology.seat(peer.rank).node == topology.seat(own_rank()).node;
@@ -248,7 +249,7 @@ LoneCall Team::prepare_alone(const qpchain_arguments& arguments, std::uint64_t l
     const Form form = label == 0 ? Form::persistent : Form::nonblocking;
     LoneCall call;
     call.collective = static_cast<Collective>(arguments.collective);
-    const Shape& shape = scratch().shape;
+    const Shape& shape = call_setup().shape;
     try {
         shape_of(arguments, reproducible, binding);
         binding.retain_objects();

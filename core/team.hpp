@@ -60,7 +60,7 @@ private:
     };
 
     // Memory that one call after another uses.
-    struct Scratch {
+    struct CallSetup {
         Shape shape;
         Binding binding;
     };
@@ -94,7 +94,7 @@ private:
     Prepared prepare(Engine::Guard& guard, const Shape& shape, Form form,
                      const std::shared_ptr<Stream>& stream);
     Operands operands_to_start(Engine::Guard& guard, const Plan& plan, Binding& binding);
-    Scratch& scratch();
+    CallSetup& call_setup();
 
     Context& context_;
     CachedStream blocking_;
@@ -105,7 +105,7 @@ private:
     bool reproducible_ = false;
     std::uint64_t persistent_requests_ = 0;
     std::map<std::uint32_t, CachedStream> others_;
-    std::unique_ptr<Scratch> scratch_;
+    std::unique_ptr<CallSetup> call_setup_;
 };
 
 }  // namespace qpchain

@@ -54,6 +54,7 @@ std::uint64_t UserBuffer::add(const void* address, std::ptrdiff_t displacement, 
         (count == 1 || layout.extent == static_cast<std::ptrdiff_t>(layout.size));
     is_on_device_ = is_on_device_ || library_.is_on_device(first_byte);
     if (!is_packed || is_on_device_) needs_conversion_ = true;
+    if (layout.converts_only_whole) must_be_staged_ = true;
     return bytes;
 }
 

@@ -15,7 +15,7 @@ libengine_la_SOURCES = \
     engine/host/host_executor.hpp \
     engine/host/host_plan.cpp \
     engine/host/host_plan.hpp \
-    engine/host/host_state.hpp \
+    engine/host/executor_state.hpp \
     engine/host/inline_path.hpp \
     engine/host/local_task.hpp \
     engine/host/matcher.cpp \

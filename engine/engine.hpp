@@ -56,7 +56,7 @@ public:
     private:
         friend class Engine;
 
-        HostState& state() const { return engine_.host_executor_.state(); }
+        ExecutorState& state() const { return engine_.host_executor_.state(); }
         void release() {
             if (std::exchange(locked_, false)) engine_.mutex_.unlock();
         }

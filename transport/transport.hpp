@@ -146,6 +146,9 @@ public:
     }
     virtual bool write_peer(Bytes /*source*/, std::uint64_t /*address*/) { return false; }
 
+    // Memory to build the next post's payload in, which spares that post a copy. Null if there is
+    // none. The caller has a credit, and posts these very bytes next, with no share token.
+    virtual std::byte* lend_buffer(std::size_t /*payload_bytes*/) { return nullptr; }
     // post_send, for a header that can write itself: it has `bytes` and `write(std::byte*)`. A
     // transport's own class may hide this with a version that writes it in place.
     template <class Header>

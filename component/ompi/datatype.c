@@ -13,7 +13,9 @@ struct qpchain_type_layout qpchain_ompi_layout_of(ompi_datatype_t* type) {
         .true_extent = layout->true_ub - layout->true_lb,
         .contiguous = (layout->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS) != 0 &&
                       layout->true_ub - layout->true_lb == (ptrdiff_t)layout->size,
-        .predefined = ompi_datatype_is_predefined(type) != 0};
+        .predefined = ompi_datatype_is_predefined(type) != 0,
+        /* Open MPI keeps a split basic element in a buffer of 16 bytes. */
+        .converts_only_whole = (layout->bdt_used >> opal_datatype_long_double_complex.id & 1) != 0};
 }
 
 enum qpchain_number_kind qpchain_ompi_number_kind_of(ompi_datatype_t* type) {

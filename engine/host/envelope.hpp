@@ -45,8 +45,8 @@ struct Envelope {
     std::uint64_t stream = 0;  // names the communicator and the stream in it
     Signature signature{};
     std::uint32_t step : 26 = 0;
-    std::uint32_t proposal : 2 =
-        0;  // in a rendezvous: whose message this is, by its place in the RTS
+    std::uint32_t proposal_index : 2 =
+        0;  // in a rendezvous: whose message this is, by its index in the RTS
     std::uint32_t kind : 4 = 0;
     std::uint32_t root = 0;
     // The low bits of the message's length and of this fragment's offset. Fragments arrive in

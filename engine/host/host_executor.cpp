@@ -22,14 +22,14 @@ std::int64_t coarse_milliseconds() {
 }  // namespace
 
 HostExecutor::HostExecutor(const EngineOptions& options, NetworkSetup setup, Runtime& runtime)
-    : host_(options, std::move(setup), runtime, matcher_) {
+    : state_(options, std::move(setup), runtime, matcher_) {
     pool_.reserve(most_pooled_runs);
-    host_.network.oob().subscribe(Topic::abort, this);
+    state_.network.oob().subscribe(Topic::abort, this);
 }
 
 std::shared_ptr<Plan> HostExecutor::bind(Chain chain, const CallTraits& traits,
                                          std::shared_ptr<Stream> stream) {
-    return std::make_shared<HostPlan>(*this, std::move(chain), traits, std::move(stream), host_);
+    return std::make_shared<HostPlan>(*this, std::move(chain), traits, std::move(stream), state_);
 }
 
 void HostExecutor::start(Plan& plan, const Operands& operands, Completion& completion) {
@@ -39,8 +39,8 @@ void HostExecutor::start(Plan& plan, const Operands& operands, Completion& compl
 void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const FloatModes& modes,
                              Completion& completion) {
     if (runs_.size() == runs_.capacity()) runs_.reserve(2 * runs_.size() + 4);
-    host_.ended.reserve(runs_.size() + 1);
-    if (pool_.empty()) pool_.push_back(std::make_unique<Run>(host_));
+    state_.ended.reserve(runs_.size() + 1);
+    if (pool_.empty()) pool_.push_back(std::make_unique<Run>(state_));
     std::unique_ptr<Run> owned = std::move(pool_.back());
     pool_.pop_back();
     pooled_scratch_ -= owned->scratch_bytes();
@@ -51,7 +51,7 @@ void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const Flo
     run.index = runs_.size();
     runs_.push_back(std::move(owned));
     if (run.packs()) ++packing_runs_;
-    ++host_.counters.runs;
+    ++state_.counters.runs;
     was_idle_ = false;
     try {
         for (const Flow* flow : plan.flows) flow->peer->endpoint.connect(Role::regular);
@@ -60,13 +60,13 @@ void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const Flo
         abort_all();
     }
     // Only this run advances: starting the ten-thousandth call must not visit all the others.
-    host_.scheduler.run(run);
+    state_.scheduler.run(run);
     try {
-        host_.network.flush();
+        state_.network.flush();
     } catch (const std::bad_alloc&) {
-        host_.is_out_of_memory = true;
+        state_.is_out_of_memory = true;
     }
-    if (host_.is_out_of_memory) abort_all();
+    if (state_.is_out_of_memory) abort_all();
 }
 
 void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome,
@@ -77,9 +77,9 @@ void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome
         if (!stream.runs.empty()) stream.runs.push(nullptr);
         ++stream.next_sequence;
         stream.note_failure(sequence);
-        const std::string text = cat(host_.reporter.describe_self(stream), ' ', cause);
-        host_.reporter.print(stream, collective, outcome, text);
-        host_.reporter.send_abort_to_all(stream, sequence, outcome, text);
+        const std::string text = cat(state_.reporter.describe_self(stream), ' ', cause);
+        state_.reporter.print(stream, collective, outcome, text);
+        state_.reporter.send_abort_to_all(stream, sequence, outcome, text);
         matcher_.match_unexpected(stream, sequence);
     } catch (const std::bad_alloc&) {
         abort_all();
@@ -124,7 +124,7 @@ void HostExecutor::unpark() noexcept {
 
 void HostExecutor::on_oob_message(OobMessage& message, Bytes body) {
     if (parked_.plan) unpark();
-    matcher_.on_abort_notice(host_.network.endpoint_to(message.peer), body);
+    matcher_.on_abort_notice(state_.network.endpoint_to(message.peer), body);
 }
 
 bool HostExecutor::advance(Caller caller) {
@@ -135,31 +135,32 @@ bool HostExecutor::advance(Caller caller) {
     try {
         // A message that is of no use yet stays in its queue while there is other work, because
         // it will probably be usable soon and then needs no copy.
-        worked = host_.network.receive(caller, was_idle_ || ++passes_ % passes_between_drains == 0);
-        if (host_.scheduler.advance()) worked = true;
-        host_.network.flush();
+        worked =
+            state_.network.receive(caller, was_idle_ || ++passes_ % passes_between_drains == 0);
+        if (state_.scheduler.advance()) worked = true;
+        state_.network.flush();
         was_idle_ = !worked;
-        if (!runs_.empty() && host_.options.stall_seconds > 0) report_stalls();
+        if (!runs_.empty() && state_.options.stall_seconds > 0) report_stalls();
     } catch (const std::bad_alloc&) {
-        host_.is_out_of_memory = true;
+        state_.is_out_of_memory = true;
     }
-    if (host_.is_out_of_memory) abort_all();
+    if (state_.is_out_of_memory) abort_all();
     return worked;
 }
 
 bool HostExecutor::run_callback(EngineLock& lock) {
-    if (!host_.user_reductions.empty()) {
-        UserReduction* reduction = host_.user_reductions.back();
-        host_.user_reductions.pop_back();
+    if (!state_.user_reductions.empty()) {
+        UserReduction* reduction = state_.user_reductions.back();
+        state_.user_reductions.pop_back();
         reduction->run(lock);
         return has_callbacks();
     }
     Completion* completion = std::exchange(never_started_, nullptr);
     Outcome outcome = Outcome::out_of_memory;
     if (completion == nullptr) {
-        if (host_.ended.empty()) return false;
-        Run& run = *host_.ended.front();
-        host_.ended.pop();
+        if (state_.ended.empty()) return false;
+        Run& run = *state_.ended.front();
+        state_.ended.pop();
         completion = &run.completion();
         outcome = run.outcome();
         recycle(run);
@@ -184,10 +185,10 @@ void HostExecutor::recycle(Run& run) {
 }
 
 void HostExecutor::abort_all() noexcept {
-    host_.is_out_of_memory = false;
+    state_.is_out_of_memory = false;
     for (const std::unique_ptr<Run>& run : runs_)
         run->fail(Outcome::out_of_memory, "out of memory");
-    host_.network.fail_all("out of memory");
+    state_.network.fail_all("out of memory");
 }
 
 void HostExecutor::report_stalls() {

@@ -9,7 +9,7 @@ class HostExecutor final : public Executor, private OobReader {
 public:
     HostExecutor(const EngineOptions& options, NetworkSetup setup, Runtime& runtime);
 
-    HostState& state() { return host_; }
+    ExecutorState& state() { return state_; }
 
     std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
                                std::shared_ptr<Stream> stream) override;
@@ -18,10 +18,11 @@ public:
     bool advance(Caller caller) override;
     void abort_all() noexcept override;
     std::size_t outstanding() const override {
-        return runs_.size() - host_.ended.size() + (parked_.plan ? 1 : 0);
+        return runs_.size() - state_.ended.size() + (parked_.plan ? 1 : 0);
     }
     bool has_callbacks() const override {
-        return !host_.user_reductions.empty() || !host_.ended.empty() || never_started_ != nullptr;
+        return !state_.user_reductions.empty() || !state_.ended.empty() ||
+               never_started_ != nullptr;
     }
     bool run_callback(EngineLock& lock) override;
 
@@ -33,7 +34,7 @@ public:
                                            std::uint32_t spins) {
         if (parked_.plan) [[unlikely]]
             unpark();
-        ++host_.call_serial;
+        ++state_.call_serial;
         if (any_plan.is_inline && operands.callbacks == nullptr) [[likely]] {
             const auto& plan = static_cast<const HostPlan&>(any_plan);
             const Stream& stream = *plan.stream;
@@ -46,7 +47,7 @@ public:
         return false;
     }
     // Another try at a call that only waits for a message, if it is the only one outstanding.
-    bool can_retry_inline() const { return stop_.resumable && runs_.size() == host_.ended.size(); }
+    bool can_retry_inline() const { return stop_.resumable && runs_.size() == state_.ended.size(); }
     bool retry_inline(const Plan& plan, const Operands& operands, std::uint32_t spins);
 
     // In place of start(), for such a call. It stays on the inline path, which is far cheaper than
@@ -74,7 +75,7 @@ private:
                                            std::uint32_t spins, TaskId first,
                                            std::uint64_t received) {
         const Addresses addresses(operands, inline_scratch_.data());
-        if (!InlinePath<shm::RingPair>(host_, plan, addresses, spins, stop_).run(first, received))
+        if (!InlinePath<shm::RingPair>(state_, plan, addresses, spins, stop_).run(first, received))
             return false;
         ++plan.stream->next_sequence;
         return true;
@@ -88,8 +89,8 @@ private:
     void recycle(Run& run);
     void report_stalls();
 
-    Matcher matcher_{host_, runs_};
-    HostState host_;
+    Matcher matcher_{state_, runs_};
+    ExecutorState state_;
     Pages inline_scratch_;
     Position stop_;
     Parked parked_;

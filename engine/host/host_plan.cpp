@@ -30,7 +30,7 @@ InlineTask resolve(const HostPlan& plan, const Task& task) {
 }  // namespace
 
 HostPlan::HostPlan(Executor& owner, Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on,
-                   HostState& state)
+                   ExecutorState& state)
     : Plan(owner, std::move(tasks), call),
       stream(std::move(on)),
       signature{call.agreed_bytes, static_cast<std::uint64_t>(call.collective),

@@ -1,7 +1,7 @@
 // A chain bound to a stream, and to the peers that it will use.
 #pragma once
 
-#include "engine/host/host_state.hpp"
+#include "engine/host/executor_state.hpp"
 #include "engine/host/registrations.hpp"
 #include "support/copy.hpp"
 
@@ -38,16 +38,17 @@ struct InlineTask {
 
 struct HostPlan final : Plan {
     HostPlan(Executor& owner, Chain tasks, const CallTraits& call, std::shared_ptr<Stream> on,
-             HostState& state);
+             ExecutorState& state);
 
     // The index into Chain::peers, or the size of that list.
     std::size_t index_of(PeerId peer) const;
-    // Less the offset, the sequence and the sync.
-    Envelope envelope_for(const Task& task, MessageKind kind, std::uint32_t proposal = 0) const {
+    // Leaves offset, sequence and consumed at 0.
+    Envelope envelope_for(const Task& task, MessageKind kind,
+                          std::uint32_t proposal_index = 0) const {
         return {.stream = stream->key,
                 .signature = signature,
                 .step = task.step,
-                .proposal = proposal,
+                .proposal_index = proposal_index,
                 .kind = static_cast<std::uint32_t>(kind),
                 .root = static_cast<std::uint32_t>(traits.root),
                 .length = static_cast<std::uint32_t>(task.bytes)};

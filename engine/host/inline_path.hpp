@@ -28,9 +28,9 @@ class InlinePath {
 public:
     // The stream must have no unfinished call and no unexpected message. `spins` is how often to
     // poll in vain, over the whole call. `stop` is written only if the call is not finished.
-    InlinePath(HostState& host, const HostPlan& plan, const Addresses& addresses,
+    InlinePath(ExecutorState& state, const HostPlan& plan, const Addresses& addresses,
                std::uint32_t spins, Position& stop)
-        : host_(host),
+        : state_(state),
           plan_(plan),
           addresses_(addresses),
           stop_(stop),
@@ -50,7 +50,7 @@ public:
                 if constexpr (std::is_same_v<Queue, QueuePair>) {
                     return stop_at(each, received, received > 0);
                 } else {
-                    return run_on_any(host_, plan_, addresses_, spins_, stop_, id_of(each),
+                    return run_on_any(state_, plan_, addresses_, spins_, stop_, id_of(each),
                                       received);
                 }
             }
@@ -67,10 +67,10 @@ private:
     static constexpr std::uint32_t cost_of_a_device_poll = 8;
 
     // This and poll_for_room take no `this`, so that the members can stay in registers.
-    [[gnu::noinline]] static bool run_on_any(HostState& host, const HostPlan& plan,
+    [[gnu::noinline]] static bool run_on_any(ExecutorState& state, const HostPlan& plan,
                                              const Addresses& addresses, std::uint32_t spins,
                                              Position& stop, TaskId first, std::uint64_t received) {
-        return InlinePath<QueuePair>(host, plan, addresses, spins, stop).run(first, received);
+        return InlinePath<QueuePair>(state, plan, addresses, spins, stop).run(first, received);
     }
 
     TaskId id_of(const InlineTask& each) const {
@@ -116,8 +116,10 @@ private:
         for (; !peek(); --left) {
             if (left < cost_of_a_device_poll) return false;
             if constexpr (std::is_same_v<Queue, QueuePair>) {
+                // Only the MPI library's progress can bring such a message.
+                if (channel.queue_pair().matches_tags()) return false;
                 if (Transport* transport = channel.transport_to_poll()) {
-                    host_.network.poll(*transport);
+                    state_.network.poll(*transport);
                     left -= cost_of_a_device_poll - 1;
                 }
             }
@@ -128,7 +130,7 @@ private:
 
     // One look for credits and sync notices. Returns the spins that are left, or nothing to give
     // up.
-    [[gnu::noinline]] static std::optional<std::uint32_t> poll_for_room(HostState& host,
+    [[gnu::noinline]] static std::optional<std::uint32_t> poll_for_room(ExecutorState& state,
                                                                         const InlineTask& each,
                                                                         std::uint32_t spins) {
         Endpoint& endpoint = each.flow->peer->endpoint;
@@ -136,15 +138,16 @@ private:
         const bool has_news = endpoint.service_control();
         if (endpoint.failed()) return std::nullopt;
         if (has_news) return spins;
-        if (std::exchange(host.last_stalled_call, host.call_serial) != host.call_serial)
-            ++host.counters.credit_stalls;
-        if (spins < 2 * cost_of_a_device_poll) return std::nullopt;
-        if (Transport* transport = each.channel->transport_to_poll()) host.network.poll(*transport);
+        state.count_stall(state.call_serial);
+        if (spins < 2 * cost_of_a_device_poll || each.channel->queue_pair().matches_tags())
+            return std::nullopt;
+        if (Transport* transport = each.channel->transport_to_poll())
+            state.network.poll(*transport);
         return spins - 2 * cost_of_a_device_poll;
     }
 
     [[gnu::always_inline]] bool await_room(const InlineTask& each) {
-        const std::optional<std::uint32_t> left = poll_for_room(host_, each, spins_);
+        const std::optional<std::uint32_t> left = poll_for_room(state_, each, spins_);
         spins_ = left.value_or(0);
         return left.has_value();
     }
@@ -159,7 +162,7 @@ private:
         const Task& task = each.task;
         if (task.bytes > each.channel->eager_bytes()) [[unlikely]]
             return stop_at(each);
-        while (!host_.flow_control.admits(*each.flow, task.bytes)) [[unlikely]] {
+        while (!state_.flow_control.admits(*each.flow, task.bytes)) [[unlikely]] {
                 if (!await_room(each)) return stop_at(each);
             }
         std::uint64_t offset = 0;
@@ -167,7 +170,7 @@ private:
             const Bytes payload{addresses_.at(task.source, offset),
                                 next_fragment(plan_, queue, task.bytes - offset)};
             if (post_fragment(*each.channel, queue, *each.flow, each.envelope, sequence_, offset,
-                              payload, share_token(host_.call_serial, task, offset))) [[likely]] {
+                              payload, share_token(state_.call_serial, task, offset))) [[likely]] {
                 // Afterwards, because the peer is waiting.
                 if (offset == 0) FlowControl::charge(*each.flow, task.bytes);
                 offset += payload.size();
@@ -203,10 +206,10 @@ private:
             each.flow->acknowledge(
                 EnvelopeHeader::field(arrival.header.data(), offsetof(Envelope, consumed)));
             pop(each, queue);
-            host_.flow_control.release(*each.flow->peer, expected.offset, bytes);
+            state_.flow_control.release(*each.flow->peer, expected.offset, bytes);
             offset += bytes;
         } while (offset < task.bytes);
-        host_.flow_control.note_consumed(*plan_.stream, *each.flow, task.bytes);
+        state_.flow_control.note_consumed(*plan_.stream, *each.flow, task.bytes);
         return true;
     }
 
@@ -238,11 +241,11 @@ private:
         if (arrival.immediate != expected) [[unlikely]]
             return stop_at(each);
         pop(each, queue);
-        host_.flow_control.note_signal(stream, *each.flow);
+        state_.flow_control.note_signal(stream, *each.flow);
         return true;
     }
 
-    HostState& host_;
+    ExecutorState& state_;
     const HostPlan& plan_;
     const Addresses& addresses_;
     Position& stop_;

@@ -5,30 +5,30 @@
 namespace qpchain {
 
 MatchResult Matcher::on_signal(Endpoint& endpoint, std::uint32_t signal, bool must_take) {
-    const Stream* stream = host_.streams.find_by_alias(CompactSignal::alias(signal));
+    const Stream* stream = state_.streams.find_by_alias(CompactSignal::alias(signal));
     if (stream == nullptr) return MatchResult::unexpected;
     const Envelope envelope{.stream = stream->key,
                             .signature = {0, static_cast<std::uint64_t>(Collective::barrier), 0},
                             .step = CompactSignal::step(signal),
                             .kind = static_cast<std::uint32_t>(MessageKind::signal),
                             .sequence = CompactSignal::sequence(signal, stream->oldest())};
-    return match(host_.flow_control.peer_of(endpoint), {envelope, {}, must_take});
+    return match(state_.flow_control.peer_of(endpoint), {envelope, {}, must_take});
 }
 
 MatchResult Matcher::on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) {
     Bytes header = arrival.header;
     const auto envelope = take<Envelope>(header);
     if (!envelope || envelope->message_kind() > MessageKind::data) throw Error("malformed message");
-    Peer& peer = host_.flow_control.peer_of(endpoint);
+    Peer& peer = state_.flow_control.peer_of(endpoint);
     if (envelope->message_kind() == MessageKind::rts && Rts::parse(arrival.payload).is_long == 0)
-        host_.flow_control.note_shortage(peer);
+        state_.flow_control.note_shortage(peer);
     return match(peer, {*envelope, arrival.payload, must_take});
 }
 
 void Matcher::on_write(Endpoint& endpoint, std::uint32_t token) {
     // A token that is not expected belonged to a call that has failed.
-    if (const auto ack = host_.expected_writes.extract(token))
-        match(host_.flow_control.peer_of(endpoint), {ack.mapped(), {}});
+    if (const auto ack = state_.expected_writes.extract(token))
+        match(state_.flow_control.peer_of(endpoint), {ack.mapped(), {}});
 }
 
 void Matcher::on_notice(Endpoint& endpoint, Bytes notice) {
@@ -37,9 +37,9 @@ void Matcher::on_notice(Endpoint& endpoint, Bytes notice) {
         envelope->message_kind() > MessageKind::sync) {
         throw Error("malformed notice");
     }
-    Peer& peer = host_.flow_control.peer_of(endpoint);
+    Peer& peer = state_.flow_control.peer_of(endpoint);
     if (envelope->message_kind() == MessageKind::sync)
-        return host_.flow_control.receive_sync(peer, {*envelope, notice});
+        return state_.flow_control.receive_sync(peer, {*envelope, notice});
     match(peer, {*envelope, notice});
 }
 
@@ -47,7 +47,7 @@ void Matcher::on_abort_notice(Endpoint& endpoint, Bytes notice) {
     const auto envelope = take<Envelope>(notice);
     if (!envelope || envelope->message_kind() != MessageKind::abort)
         throw Error("malformed notice");
-    match(host_.flow_control.peer_of(endpoint), {*envelope, notice});
+    match(state_.flow_control.peer_of(endpoint), {*envelope, notice});
 }
 
 void Matcher::on_failure(Endpoint& endpoint) {
@@ -58,17 +58,17 @@ void Matcher::on_failure(Endpoint& endpoint) {
 
 MatchResult Matcher::match(Peer& peer, const Message& message) {
     const Envelope& envelope = message.envelope;
-    Stream* stream = host_.streams.find(envelope.stream);
+    Stream* stream = state_.streams.find(envelope.stream);
     if (stream != nullptr && stream->has_started(envelope.sequence))
         return match_started(stream, peer, message);
     if (!message.must_take) return MatchResult::deferred;
     // Any other message answers one of ours. If that call is no longer running, it is dropped.
     if (!envelope.is_unsolicited()) return MatchResult::unexpected;
-    if (stream == nullptr && host_.streams.was_closed(envelope.stream))
+    if (stream == nullptr && state_.streams.was_closed(envelope.stream))
         return match_started(nullptr, peer, message);
-    Recycler::Pointer<std::byte> payload = host_.memory.make_bytes(message.payload.size());
+    Recycler::Pointer<std::byte> payload = state_.memory.make_bytes(message.payload.size());
     copy_short(payload.get(), message.payload);
-    host_.streams.find_or_add(envelope.stream)
+    state_.streams.find_or_add(envelope.stream)
         .unexpected[envelope.sequence]
         .push_back({&peer, envelope, std::move(payload)});
     return MatchResult::unexpected;
@@ -88,13 +88,13 @@ MatchResult Matcher::match_started(Stream* stream, Peer& peer, const Message& me
         note_stray(*stream, peer.endpoint, envelope);
     }
     if (kind == MessageKind::eager && result != MatchResult::deferred)
-        host_.flow_control.release(peer, envelope.offset, message.payload.size());
+        state_.flow_control.release(peer, envelope.offset, message.payload.size());
     if (kind == MessageKind::rts && (run == nullptr || run->outcome() != Outcome::success)) {
-        // Its sender would hang. A failed run tells the peers that it knows of itself.
-        Rendezvous::discard(host_, peer.endpoint, Rts::parse(message.payload));
+        // Abort the sender, or it waits for ever. A failed run tells its own peers itself.
+        Rendezvous::discard(state_, peer.endpoint, Rts::parse(message.payload));
         if (run == nullptr || !run->uses(peer.endpoint)) {
-            host_.reporter.send_abort(peer.endpoint.peer(), envelope.stream, envelope.sequence,
-                                      Outcome::mismatch, {});
+            state_.reporter.send_abort(peer.endpoint.peer(), envelope.stream, envelope.sequence,
+                                       Outcome::mismatch, {});
         }
     }
     return result;
@@ -118,13 +118,13 @@ void Matcher::note_stray(Stream& stream, const Endpoint& endpoint, const Envelop
     if (stream.has_failed_since(envelope.sequence) || stream.members == nullptr) return;
     stream.note_failure(envelope.sequence);
     const std::string cause = cat(
-        host_.reporter.describe_self(stream), " finished call #",
+        state_.reporter.describe_self(stream), " finished call #",
         Stream::call_number(envelope.sequence), " without the ", envelope.length, " bytes that ",
         FailureReporter::describe_peer(stream, endpoint), " sent it with root ", envelope.root);
     const auto collective =
         static_cast<Collective>(envelope.signature.collective % collective_count);
-    host_.reporter.print(stream, collective, Outcome::mismatch, cause);
-    host_.reporter.send_abort_to_all(stream, envelope.sequence, Outcome::mismatch, cause);
+    state_.reporter.print(stream, collective, Outcome::mismatch, cause);
+    state_.reporter.send_abort_to_all(stream, envelope.sequence, Outcome::mismatch, cause);
     // A program that handles errors has a right to its next call.
     if (!stream.members->errors_are_fatal()) return;
     if (stream.runs.empty()) {

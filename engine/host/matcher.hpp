@@ -8,8 +8,8 @@ namespace qpchain {
 
 class Matcher final : public EndpointListener {
 public:
-    Matcher(HostState& host, const std::vector<std::unique_ptr<Run>>& runs)
-        : host_(host), runs_(runs) {}
+    Matcher(ExecutorState& state, const std::vector<std::unique_ptr<Run>>& runs)
+        : state_(state), runs_(runs) {}
 
     MatchResult on_signal(Endpoint& endpoint, std::uint32_t signal, bool must_take) override;
     MatchResult on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) override;
@@ -27,7 +27,7 @@ private:
     MatchResult match_started(Stream* stream, Peer& peer, const Message& message);
     void note_stray(Stream& stream, const Endpoint& endpoint, const Envelope& envelope);
 
-    HostState& host_;
+    ExecutorState& state_;
     const std::vector<std::unique_ptr<Run>>& runs_;
 };
 

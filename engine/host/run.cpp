@@ -18,7 +18,7 @@ void Run::begin(HostPlan& plan, const Operands& operands, const FloatModes& mode
     call_.peers.assign(plan.flows.size(), {});
     call_.buffers.bind(plan, operands, scratch_.data());
     call_.sequence = stream.next_sequence;
-    call_.serial = call_.host.call_serial;
+    call_.serial = call_.state.call_serial;
     call_.float_modes = modes;
     completion_ = &completion;
     status_ = {};
@@ -28,7 +28,7 @@ void Run::begin(HostPlan& plan, const Operands& operands, const FloatModes& mode
     for (TaskId id = 0; id < position.task; ++id) finish(id);
     if (position.begun) {
         const TaskContext context(call_, position.task);
-        Recycler& memory = call_.host.memory;
+        Recycler& memory = call_.state.memory;
         handlers_[position.task] = context.task().bytes == 0
                                        ? HandlerPointer(memory.make<SignalProtocol>(context, true))
                                        : memory.make<EagerProtocol>(context, position.bytes);
@@ -54,23 +54,22 @@ void Run::clear() {
 // Null if the task has to wait. A wait gets its handler with its first message.
 HandlerPointer Run::open(const TaskContext& context) {
     const Task& task = context.task();
-    HostState& host = call_.host;
+    ExecutorState& state = call_.state;
     if (task.kind == TaskKind::copy || task.kind == TaskKind::reduce)
-        return host.memory.make<LocalTask>(context);
-    if (task.kind == TaskKind::signal) return host.memory.make<SignalProtocol>(context, false);
+        return state.memory.make<LocalTask>(context);
+    if (task.kind == TaskKind::signal) return state.memory.make<SignalProtocol>(context, false);
     if (task.kind == TaskKind::wait || !context.connect(Role::regular)) return nullptr;
     // Decide only when something can be sent: the windows may have opened by then.
     const Channel& regular = context.channel(Role::regular);
     if (!regular.has_credit()) {
-        wait_in(context.flow().peer->room_waiters[static_cast<std::size_t>(Role::regular)]);
-        if (std::exchange(host.last_stalled_call, call_.serial) != call_.serial)
-            ++host.counters.credit_stalls;
+        context.await_room(Role::regular);
         return nullptr;
     }
-    if (task.bytes > regular.eager_bytes() || !host.flow_control.admits(context.flow(), task.bytes))
-        return host.memory.make<Rendezvous>(context);
+    if (task.bytes > regular.eager_bytes() ||
+        !state.flow_control.admits(context.flow(), task.bytes))
+        return state.memory.make<Rendezvous>(context);
     FlowControl::charge(context.flow(), task.bytes);
-    return host.memory.make<EagerProtocol>(context, std::uint64_t{0});
+    return state.memory.make<EagerProtocol>(context, std::uint64_t{0});
 }
 
 bool Run::advance(TaskId id) noexcept {
@@ -89,7 +88,7 @@ bool Run::advance(TaskId id) noexcept {
     } catch (const PackFailure&) {
         fail_to_pack();
     } catch (const std::exception&) {
-        call_.host.is_out_of_memory = true;
+        call_.state.is_out_of_memory = true;
         fail(Outcome::out_of_memory, "out of memory");
     }
     return true;
@@ -111,7 +110,7 @@ MatchResult Run::deliver_to_task(Endpoint& endpoint, const Message& message) {
     const Envelope& envelope = message.envelope;
     const MessageKind kind = message.kind();
     const Stream& stream = *plan().stream;
-    const FailureReporter& reporter = call_.host.reporter;
+    const FailureReporter& reporter = call_.state.reporter;
     if (kind == MessageKind::abort) {
         note_abort(endpoint, message);
         return MatchResult::consumed;
@@ -153,7 +152,7 @@ MatchResult Run::deliver_to_wait(TaskId id, const Message& message) {
     const std::uint64_t theirs =
         is_rts ? Rts::parse(message.payload).bytes : message.envelope.length;
     if (theirs != (is_rts ? bytes : static_cast<std::uint32_t>(bytes))) {
-        fail(Outcome::mismatch, call_.host.reporter.describe_mismatch(
+        fail(Outcome::mismatch, call_.state.reporter.describe_mismatch(
                                     *plan().stream, context.endpoint(),
                                     cat("has ", bytes, " bytes"), cat("has ", theirs, " bytes")));
         return MatchResult::consumed;
@@ -161,7 +160,7 @@ MatchResult Run::deliver_to_wait(TaskId id, const Message& message) {
     // A compact signal has no room for sync.
     if (kind != MessageKind::signal) context.flow().acknowledge(message.envelope.consumed);
     HandlerPointer& handler = handlers_[id];
-    Recycler& memory = call_.host.memory;
+    Recycler& memory = call_.state.memory;
     if (!handler) {
         handler = bytes == 0 ? HandlerPointer(memory.make<SignalProtocol>(context, false))
                   : is_rts   ? HandlerPointer(memory.make<Rendezvous>(context))
@@ -172,8 +171,8 @@ MatchResult Run::deliver_to_wait(TaskId id, const Message& message) {
 
 void Run::note_abort(const Endpoint& endpoint, const Message& message) {
     const std::size_t peer = plan().index_of(endpoint.peer());
-    if (peer < call_.peers.size() && !call_.peers[peer].writes_promised)
-        call_.peers[peer].writes_promised = message.envelope.length;
+    if (peer < call_.peers.size() && !call_.peers[peer].writes_at_abort)
+        call_.peers[peer].writes_at_abort = message.envelope.length;
     if (outcome_ != Outcome::success) return;
     Bytes cause = message.payload;
     const auto outcome = take<Outcome>(cause);
@@ -181,7 +180,7 @@ void Run::note_abort(const Endpoint& endpoint, const Message& message) {
     if (outcome == Outcome::mismatch || outcome == Outcome::bad_arguments)
         return fail_in_silence(Outcome::mismatch, text_of(cause));
     fail_in_silence(Outcome::peer_aborted, text_of(cause));
-    call_.host.reporter.print(
+    call_.state.reporter.print(
         *plan().stream, plan().traits.collective, outcome_,
         cat(FailureReporter::describe_peer(*plan().stream, endpoint), " aborted: ", cause_));
 }
@@ -203,9 +202,9 @@ void Run::fail(Outcome outcome, std::string_view cause) noexcept {
     fail_in_silence(outcome, cause);
     status_.found_mismatch = outcome == Outcome::mismatch;
     try {
-        call_.host.reporter.print(*plan().stream, plan().traits.collective, outcome, cause);
+        call_.state.reporter.print(*plan().stream, plan().traits.collective, outcome, cause);
     } catch (const std::bad_alloc&) {
-        call_.host.runtime.print("error in a collective: out of memory");
+        call_.state.runtime.print("error in a collective: out of memory");
     }
 }
 
@@ -214,7 +213,7 @@ void Run::fail_for(const Endpoint& lost) noexcept {
     try {
         const Stream& stream = *plan().stream;
         fail(Outcome::endpoint_failed,
-             cat(call_.host.reporter.describe_self(stream), " lost ",
+             cat(call_.state.reporter.describe_self(stream), " lost ",
                  FailureReporter::describe_peer(stream, lost), ": ", lost.failure()));
     } catch (const std::bad_alloc&) {
         fail(Outcome::out_of_memory, "out of memory");
@@ -226,7 +225,7 @@ void Run::fail_to_pack() noexcept {
 }
 
 void Run::notify_peers() {
-    FailureReporter& reporter = call_.host.reporter;
+    FailureReporter& reporter = call_.state.reporter;
     for (std::size_t peer = 0; peer < call_.peers.size(); ++peer) {
         const Endpoint& endpoint = plan().flows[peer]->peer->endpoint;
         if (endpoint.failed()) continue;
@@ -246,7 +245,7 @@ bool Run::conclude() noexcept {
                 if (handler && !handler->abort()) is_quiet = false;
             }
         } catch (const std::exception&) {
-            call_.host.is_out_of_memory = true;
+            call_.state.is_out_of_memory = true;
             return false;
         }
         if (!is_quiet) return false;
@@ -256,7 +255,7 @@ bool Run::conclude() noexcept {
     stream.runs[call_.sequence - stream.oldest()] = nullptr;
     while (!stream.runs.empty() && stream.runs.front() == nullptr) stream.runs.pop();
     for (const Flow* flow : plan().flows) flow->peer->endpoint.remove_waiter();
-    call_.host.ended.push(this);
+    call_.state.ended.push(this);
     return true;
 }
 
@@ -267,10 +266,10 @@ void Run::report_stall(std::int64_t now_ms) {
         call_.sequence != plan().stream->oldest()) {
         status_.quiet_since_ms = now_ms;
     }
-    const std::int64_t limit_ms = std::int64_t{call_.host.options.stall_seconds} * 1000;
+    const std::int64_t limit_ms = std::int64_t{call_.state.options.stall_seconds} * 1000;
     if (now_ms - status_.quiet_since_ms >= limit_ms &&
         !std::exchange(status_.has_reported_stall, true)) {
-        call_.host.runtime.print(describe_stall());
+        call_.state.runtime.print(describe_stall());
     }
 }
 
@@ -279,9 +278,9 @@ std::string Run::describe_stall() const {
     const std::string lead =
         cat("stall in ", name_of(plan().traits.collective, stream.form), " #",
             Stream::call_number(call_.sequence), " on ", stream.members->name(), ": ",
-            call_.host.reporter.describe_self(stream), " waits for ");
+            call_.state.reporter.describe_self(stream), " waits for ");
     // The earliest unfinished message is the one that holds the others up.
-    for (TaskId id = 0; id < handlers_.size() && call_.host.user_reductions.empty(); ++id) {
+    for (TaskId id = 0; id < handlers_.size() && call_.state.user_reductions.empty(); ++id) {
         const Task& task = plan().chain.tasks[id];
         if (is_finished(id) || task.kind == TaskKind::copy || task.kind == TaskKind::reduce)
             continue;
@@ -291,7 +290,7 @@ std::string Run::describe_stall() const {
             role = Role::large_buffer;
         const Channel& channel = endpoint.channel(role);
         return cat(lead, FailureReporter::describe_peer(stream, endpoint), " (role ",
-                   call_.host.network.table()[role].name, ", transport ",
+                   call_.state.network.table()[role].name, ", transport ",
                    channel.is_open() ? channel.interface().source().name : "not connected",
                    ", credits ", channel.credits(), ")");
     }

@@ -13,7 +13,7 @@ namespace qpchain {
 
 class Run final : public TaskGraph {
 public:
-    explicit Run(HostState& host) : TaskGraph(host.scheduler), call_(host, *this) {}
+    explicit Run(ExecutorState& state) : TaskGraph(state.scheduler), call_(state, *this) {}
 
     // Makes this the stream's next call, unless it throws. It takes over where the inline path has
     // stopped, and swaps that path's scratch for its own. Scheduler::run must follow.

@@ -9,7 +9,7 @@ bool Sink::accepts_in_target(bool may_reduce) const {
     if (task.combine == Combine::store) return !context_.is_exchanging();
     // Waiting for other tasks first would give up what bounce buffers overlap.
     return may_reduce && !needs_callback() && context_.frontier() == task.bytes &&
-           context_.plan().traits.element_bytes <= context_.host().network.table().bulk_fragment &&
+           context_.plan().traits.element_bytes <= context_.state().network.table().bulk_fragment &&
            (!buffers.has_address(task.source) ||
             buffers.address(task.source) != buffers.address(task.target));
 }
@@ -80,7 +80,7 @@ bool Sink::advance(bool more_coming) {
 void Sink::apply(Bytes incoming) {
     const Task& task = context_.task();
     context_.buffers().apply(task, context_.done(), incoming);
-    if (task.combine == Combine::store) context_.host().counters.copied_bytes += incoming.size();
+    if (task.combine == Combine::store) context_.state().counters.copied_bytes += incoming.size();
     context_.set_done(context_.done() + incoming.size());
 }
 
@@ -90,14 +90,15 @@ void Sink::hold(Bytes incoming) {
     std::size_t start = held_.empty() ? 0 : static_cast<std::size_t>(held_.data() - memory_.get());
     if (start + bytes > capacity) {
         // Twice as much, so that each byte is moved once on average.
-        auto larger = context_.host().memory.make_bytes(std::min(2 * bytes, context_.task().bytes));
+        auto larger =
+            context_.state().memory.make_bytes(std::min(2 * bytes, context_.task().bytes));
         std::copy(held_.begin(), held_.end(), larger.get());
         memory_ = std::move(larger);
         start = 0;
     }
     std::memcpy(memory_.get() + start + held_.size(), incoming.data(), incoming.size());
     held_ = {memory_.get() + start, bytes};
-    context_.host().counters.copied_bytes += incoming.size();
+    context_.state().counters.copied_bytes += incoming.size();
 }
 
 }  // namespace qpchain

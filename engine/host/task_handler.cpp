@@ -11,7 +11,7 @@ bool TaskContext::connect(Role role) const {
     return false;
 }
 
-bool TaskContext::post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload) {
+bool TaskContext::post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload) const {
     const std::uint64_t token =
         kind == MessageKind::rts ? 0 : share_token(call_.serial, task_, offset);
     Channel& on = channel(role);
@@ -23,12 +23,8 @@ bool TaskContext::post(Role role, MessageKind kind, std::uint64_t offset, Bytes 
     return false;
 }
 
-void TaskContext::count_stall() {
-    if (!std::exchange(has_stalled_, true)) ++host().counters.credit_stalls;
-}
-
-void TaskContext::await_room(Role role) {
-    count_stall();
+void TaskContext::await_room(Role role) const {
+    state().count_stall(call_.serial);
     call_.graph.wait_in(flow().peer->room_waiters[static_cast<std::size_t>(role)]);
 }
 
@@ -38,8 +34,12 @@ bool TaskContext::await_completion(Role role, bool is_complete) const {
     return is_complete;
 }
 
+bool TaskContext::await_sent(std::uint64_t number) const {
+    return await_completion(Role::credit, roles::control::is_sent(channel(Role::credit), number));
+}
+
 Envelope TaskContext::envelope(MessageKind kind) const {
-    Envelope envelope = plan().envelope_for(task_, kind, proposal);
+    Envelope envelope = plan().envelope_for(task_, kind, proposal_index);
     envelope.sequence = call_.sequence;
     return envelope;
 }

@@ -10,10 +10,11 @@ class TaskHandler {
 public:
     virtual ~TaskHandler() = default;
 
-    // One turn, of about CallBuffers::slice_bytes at most. True if it did anything, and then it
-    // gets another. So it does after a message, or when a task that it depends on has moved. To
-    // wait for anything else it must join a wait queue, on every turn, as TaskContext's functions
-    // do. Only here may it call TaskContext::finish; the handler is destroyed afterwards.
+    // One turn: about CallBuffers::slice_bytes of copying, or one system call. True if it did
+    // anything, and then it gets another. It also gets one when a message arrives or a dependency
+    // advances. To wait for anything else it must join a wait queue, on every turn, as
+    // TaskContext's functions do. Only here may it call TaskContext::finish; the handler is
+    // destroyed afterwards.
     virtual bool advance() = 0;
     // The task need not be active yet. An Error from this or from advance() fails the endpoint.
     virtual MatchResult deliver(const Message& /*message*/) { throw Error("unexpected message"); }
@@ -30,15 +31,15 @@ struct PeerStatus {
     std::uint32_t writes_posted = 0;
     std::uint32_t writes_landed = 0;
     // Once the peer has aborted: how many it had posted to us.
-    std::optional<std::uint32_t> writes_promised;
+    std::optional<std::uint32_t> writes_at_abort;
 };
 
 // What the tasks of one call share.
 struct CallState {
-    CallState(HostState& host_state, TaskGraph& tasks)
-        : host(host_state), graph(tasks), buffers(host.memory) {}
+    CallState(ExecutorState& executor_state, TaskGraph& tasks)
+        : state(executor_state), graph(tasks), buffers(state.memory) {}
 
-    HostState& host;
+    ExecutorState& state;
     TaskGraph& graph;
     std::shared_ptr<HostPlan> plan;
     CallBuffers buffers;
@@ -57,7 +58,7 @@ public:
     const Task& task() const { return task_; }
     const HostPlan& plan() const { return *call_.plan; }
     CallState& call() const { return call_; }
-    HostState& host() const { return call_.host; }
+    ExecutorState& state() const { return call_.state; }
     CallBuffers& buffers() const { return call_.buffers; }
 
     // The task in its graph; see TaskGraph.
@@ -77,32 +78,33 @@ public:
     Channel& channel(Role role) const { return endpoint().channel(role); }
     PeerStatus& peer_status() const { return call_.peers[task_.peer]; }
     // The peer will do nothing more for this call, beyond any writes that it has promised.
-    bool is_peer_gone() const { return endpoint().failed() || peer_status().writes_promised; }
+    bool is_peer_gone() const { return endpoint().failed() || peer_status().writes_at_abort; }
 
-    // Each of these three returns false if the task must wait, and has it woken to try again.
+    // Each of these returns false if the task must wait, and has it woken to try again. A task is
+    // in one wait queue at a time: the last call in a turn decides which.
     bool connect(Role role) const;
     // Sends an envelope and a payload on the regular or the large-buffer role.
-    bool post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload);
-    // `is_complete` says whether the task's sends on that role have left for good.
+    bool post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload) const;
+    // `is_complete` says whether the task's sends on that role have completed locally.
     bool await_completion(Role role, bool is_complete) const;
     // For a post of the caller's own that found no credit or no room.
-    void await_room(Role role);
-    void count_stall();
+    void await_room(Role role) const;
 
-    // Queues a CTS, FIN or ACK, and returns its number for roles::control::is_sent.
+    // Queues a CTS, FIN or ACK for the end of the pass, and returns its number. If it is the task's
+    // last message, the task must not finish until await_sent is true.
     std::uint64_t notify(MessageKind kind, Bytes body = {}, Bytes tail = {}) const;
+    bool await_sent(std::uint64_t number) const;
     Envelope envelope(MessageKind kind) const;
 
-    // In a rendezvous: the place of this protocol's proposal in the RTS, and whether the message is
+    // In a rendezvous: the index of this protocol's proposal in the RTS, and whether the message is
     // too long to be eager. Only then is the large-buffer role connected.
-    std::uint32_t proposal = 0;
+    std::uint32_t proposal_index = 0;
     bool is_long = false;
 
 private:
     CallState& call_;
     const Task& task_;
     TaskId id_;
-    bool has_stalled_ = false;
 };
 
 }  // namespace qpchain

@@ -12,7 +12,7 @@ std::uint64_t UserReduction::piece_of(std::uint64_t available) const {
 void UserReduction::queue(std::uint64_t bytes, const std::byte* incoming) {
     const Task& task = context_.task();
     const CallBuffers& buffers = context_.buffers();
-    Recycler& memory = context_.host().memory;
+    Recycler& memory = context_.state().memory;
     const std::uint64_t done = context_.done();
     if (!buffers.has_address(task.target)) copies_[0] = memory.make_bytes(bytes);
     out_ = copies_[0] ? copies_[0].get() : buffers.address(task.target, done);
@@ -25,7 +25,7 @@ void UserReduction::queue(std::uint64_t bytes, const std::byte* incoming) {
         if (task.combine == Combine::incoming_left) std::swap(left_, right_);
     }
     bytes_ = bytes;
-    context_.host().user_reductions.push_back(this);
+    context_.state().user_reductions.push_back(this);
     state_ = State::queued;
 }
 
@@ -57,7 +57,7 @@ bool UserReduction::collect() {
 bool UserReduction::abort() {
     if (state_ == State::running) return false;
     if (std::exchange(state_, State::idle) == State::queued)
-        std::erase(context_.host().user_reductions, this);
+        std::erase(context_.state().user_reductions, this);
     return true;
 }
 

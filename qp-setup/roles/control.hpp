@@ -22,8 +22,8 @@ struct Backlog {
     SendCompletion completion;
 };
 
-// Queues a message for Endpoint::flush to send, and returns its number for is_sent. The endpoint
-// must carry control.
+// Queues a message for Endpoint::flush to send, and returns its number for is_sent. The sync and
+// credit channels must be open.
 inline std::uint64_t send(Endpoint& endpoint, Role role, ControlKind kind,
                           std::initializer_list<Bytes> parts) {
     Backlog::Entry entry{kind};

@@ -1,5 +1,5 @@
 // Bulk data. A zero-copy write uses an empty receive for its completion notice; a transport with
-// no writes stages long fragments in memory of its own.
+// no writes copies long fragments through memory of its own.
 #pragma once
 
 #include "qp-setup/bounce_pool.hpp"

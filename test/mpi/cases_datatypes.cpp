@@ -1,6 +1,7 @@
 // Derived datatypes and user operations.
 #include <sys/resource.h>
 
+#include <complex>
 #include <numeric>
 
 #include "test/mpi/harness.hpp"
@@ -228,6 +229,23 @@ const Case long_structures("long_structures", 24, [](int mebibytes) {
            cat("it took ", peak_kib() - before, " KiB"));
     MPI_Type_free(&type);
     MPI_Type_free(&fields);
+});
+
+// Fragments cut through these 32-byte numbers, and Open MPI overruns a buffer if it is given a
+// part.
+const Case widest_elements("widest_elements", [] {
+    using Number = std::complex<long double>;
+    constexpr int count = 10'007;
+    const Group group(Neighbourhood::none);
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_vector(count, 1, 2, MPI_C_LONG_DOUBLE_COMPLEX, &type);
+    MPI_Type_commit(&type);
+    std::vector<Number> wanted(std::size_t{2} * count);
+    for (std::size_t i = 0; i < wanted.size(); i += 2) wanted[i] = {i / 3.0L, -1.0L * i};
+    std::vector<Number> numbers = group.rank == 0 ? wanted : std::vector<Number>(wanted.size());
+    bcast(numbers.data(), 1, type, 0, group.comm);
+    expect(numbers == wanted, "the numbers are wrong");
+    MPI_Type_free(&type);
 });
 
 }  // namespace

@@ -76,7 +76,7 @@ def every_transport():
             each_thread = calls // (4 if progress == "thread" else 10)
             yield on(transport, f"threads-{progress}", 2,
                      f"--threads=multiple threads_at_once={each_thread} derived_types freed_objects", mode)
-        yield on(transport, "long-structures", 3, "long_structures", {"bcast_algorithm": "scatter_allgather"})
+        yield on(transport, "long-structures", 3, "long_structures widest_elements", {"bcast_algorithm": "scatter_allgather"})
         yield on(transport, "sizes", 3, f"protocol_edges last_fragment {MEMORY}")
         yield on(transport, "tiny-queues", 3,
                  f"credit_stalls receiver_not_ready={calls} sample_world leaving_early "

@@ -8,18 +8,7 @@ BufferPool::BufferPool(std::byte* memory) : memory_(memory) {
     }
 }
 
-std::uint32_t BufferPool::stage(Loans& loans, Bytes first, Bytes second,
-                                std::uint64_t share_token) {
-    const std::size_t bytes = first.size() + second.size();
-    if (!first.empty()) share_token = 0;
-    if (share_token != 0) {
-        if (const auto staged = find_staged(share_token, bytes)) {
-            lend(loans, *staged);
-            ++shared_stagings_;
-            return *staged;
-        }
-    }
-
+std::uint32_t BufferPool::take(Loans& loans, std::size_t bytes) {
     // A ring may hold no more than it leaves free, so a peer that has stopped receiving cannot
     // starve the others.
     const std::size_t size_class = bytes <= size_classes[0].bytes ? 0 : 1;
@@ -28,10 +17,27 @@ std::uint32_t BufferPool::stage(Loans& loans, Bytes first, Bytes second,
     if (loans.held[size_class] >= free.size()) return no_buffer;
 
     const std::uint32_t buffer = free.back();
-    uses_[buffer] = {share_token, bytes, 0};
+    uses_[buffer] = {0, bytes, 0};
     lend(loans, buffer);
     free.pop_back();
-    std::byte* target = memory_ + buffer_offset(buffer);
+    return buffer;
+}
+
+std::uint32_t BufferPool::stage(Loans& loans, Bytes first, Bytes second,
+                                std::uint64_t share_token) {
+    const std::size_t bytes = first.size() + second.size();
+    if (!first.empty()) share_token = 0;
+    if (share_token != 0) {
+        if (const auto staged = find_staged(share_token, bytes)) {
+            lend(loans, *staged);
+            return *staged;
+        }
+    }
+
+    const std::uint32_t buffer = take(loans, bytes);
+    if (buffer == no_buffer) return no_buffer;
+    uses_[buffer].share_token = share_token;
+    std::byte* target = memory_of(buffer);
     if (!first.empty()) std::memcpy(target, first.data(), first.size());
     if (!second.empty()) std::memcpy(target + first.size(), second.data(), second.size());
     return buffer;

@@ -29,13 +29,14 @@ public:
     // Lends a buffer that holds `first` and then `second`, or no_buffer if none can be spared.
     // An optional would come back through memory, in a load that waits for the copy to drain.
     std::uint32_t stage(Loans& loans, Bytes first, Bytes second, std::uint64_t share_token);
+    // The same, with the buffer still to be filled.
+    std::uint32_t take(Loans& loans, std::size_t bytes);
+    std::byte* memory_of(std::uint32_t buffer) const { return memory_ + buffer_offset(buffer); }
     // Takes the lines of the next short buffer back from its last reader. Done while the peer reads
     // one message, that spares it part of the wait for the next.
     void prepare_next(std::size_t bytes) const;
     // For a ring that is going away.
     void forget(Loans& loans);
-
-    std::uint64_t shared_stagings() const { return shared_stagings_; }
 
 private:
     struct Use {
@@ -53,7 +54,6 @@ private:
     std::array<Use, pool_buffers> uses_{};
     std::array<std::vector<std::uint8_t>, size_classes.size()> free_;
     std::vector<Loans*> borrowers_;
-    std::uint64_t shared_stagings_ = 0;
 };
 
 }  // namespace qpchain::shm

@@ -101,7 +101,22 @@ bool RingPair::post_send(const Send& send) {
     return true;
 }
 
+std::byte* RingPair::lend_buffer(std::size_t payload_bytes) {
+    if (payload_bytes <= out_.capacity()) return nullptr;
+    std::byte* memory = nullptr;
+    if (ping_pongs_.any_here()) {
+        lent_buffer_ = first_ping_pong + ping_pongs_.take();
+        memory = ping_pongs_.memory_of(lent_buffer_ - first_ping_pong);
+    } else if (lent_buffer_ = pool_.take(loans_, payload_bytes); lent_buffer_ != no_buffer) {
+        memory = pool_.memory_of(lent_buffer_);
+    }
+    lent_memory_ = memory;
+    return memory;
+}
+
 std::uint32_t RingPair::stage(Bytes header, Bytes payload, std::uint64_t share_token) {
+    if (std::exchange(lent_memory_, nullptr) == payload.data() && !payload.empty())
+        return lent_buffer_;
     if (!ping_pongs_.any_here() || !header.empty() || share_token != 0)
         return pool_.stage(loans_, header, payload, share_token);
     const std::uint32_t buffer = ping_pongs_.take();

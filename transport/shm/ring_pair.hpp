@@ -44,6 +44,7 @@ public:
     Blob address() const override;
     void connect(Bytes peer_address) override;
     bool post_send(const Send& send) override;
+    std::byte* lend_buffer(std::size_t payload_bytes) override;
 
     // These are inline, because a virtual call is a good part of a short collective's time.
     template <class Header>
@@ -106,6 +107,8 @@ private:
     SlotCursor out_;
     SlotCursor in_;
     std::uint32_t peeked_buffer_ = no_buffer;  // a ping-pong buffer by this end's number
+    std::uint32_t lent_buffer_ = no_buffer;
+    const std::byte* lent_memory_ = nullptr;
     std::uint64_t finished_buffers_ = 0;
     const IncomingRing& incoming_;
     const Neighbour& neighbour_;

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "engine/host/protocols/protocol.hpp"
-#include "qp-setup/roles/control.hpp"
 
 namespace qpchain {
 
@@ -50,11 +49,12 @@ public:
         return MatchResult::consumed;
     }
 
-    // A receiver that has not heard of the failure would take whatever it reads for the data.
+    // The sender keeps its buffer until a FIN or the peer's abort, since the receiver may still
+    // read.
     bool abort() override {
         return context.is_peer_gone() || (is_sender() ? has_fin_ : !awaits_ack_);
     }
-    bool has_given_way() const override { return has_failed_ && !awaits_ack_; }
+    bool wants_fallback() const override { return has_failed_ && !awaits_ack_; }
 
 private:
     // Long enough to hide the system call, short enough to let other tasks have a turn.
@@ -85,7 +85,7 @@ private:
         return share < least_share ? 0 : share;
     }
 
-    // A long copy may follow before the pass ends.
+    // Flushes now, so that a long copy does not delay the message.
     std::uint64_t notify_now(MessageKind kind, Bytes body = {}) const {
         const std::uint64_t number = context.notify(kind, body);
         context.endpoint().flush();
@@ -124,8 +124,8 @@ private:
             context.set_done(task.bytes);
             fin_number_ = notify_now(MessageKind::fin);
         }
-        const bool is_sent = roles::control::is_sent(context.channel(Role::credit), fin_number_);
-        if (context.await_completion(Role::credit, is_sent)) context.finish();
+        const bool is_sent = context.await_sent(fin_number_);
+        if (is_sent) context.finish();
         return worked || is_sent;
     }
 

@@ -25,7 +25,7 @@ private:
         const std::uint64_t bytes = context.task().bytes;
         const bool worked = fragments_.sink().advance(fragments_.moved() < bytes);
         if (context.done() < bytes) return worked;
-        context.host().flow_control.note_consumed(*context.plan().stream, context.flow(), bytes);
+        context.state().flow_control.note_consumed(*context.plan().stream, context.flow(), bytes);
         context.finish();
         return true;
     }

@@ -19,17 +19,18 @@ public:
     // One turn of the sender, which may go as far as `limit`. It finishes the task.
     bool send(Role role, std::uint64_t limit) {
         const Task& task = context_.task();
-        const QueuePair& queue = context_.channel(role).queue_pair();
+        Channel& channel = context_.channel(role);
+        const QueuePair& queue = channel.queue_pair();
         limit = std::min(limit, context_.frontier());
         const std::uint64_t start = moved_;
         // A fragment that is nearly a slice is a turn's work.
         while (moved_ < limit && moved_ - start < CallBuffers::slice_bytes - cache_line) {
             const Bytes payload =
-                source(next_fragment(context_.plan(), queue, limit - moved_), limit);
+                source(channel, next_fragment(context_.plan(), queue, limit - moved_), limit);
             if (!context_.post(role, kind_, moved_, payload)) break;
             moved_ += payload.size();
         }
-        context_.host().counters.copied_bytes += moved_ - start;
+        context_.state().counters.copied_bytes += moved_ - start;
         if (moved_ > start) context_.set_done(moved_);
         // A call must not end while a peer still needs this rank to push a message out.
         if (moved_ < task.bytes ||
@@ -53,11 +54,19 @@ public:
     }
 
 private:
-    // The next `bytes` of the source. If that must be packed, several fragments are at a time.
-    Bytes source(std::uint64_t bytes, std::uint64_t limit) {
+    // The next `bytes` of the source. If they must be packed, that is done straight into the
+    // transport's buffer, or else for several fragments at a time.
+    Bytes source(Channel& channel, std::uint64_t bytes, std::uint64_t limit) {
         const Place& place = context_.task().source;
         const CallBuffers& buffers = context_.buffers();
         if (buffers.has_address(place)) return {buffers.address(place, moved_), bytes};
+        if (moved_ >= packed_end_ && context_.task().share == 0 &&
+            buffers.batch_bytes(place) == 0 && channel.has_credit()) {
+            if (std::byte* lent = channel.queue_pair().lend_buffer(bytes)) {
+                buffers.read(place, moved_, {lent, bytes});
+                return {lent, bytes};
+            }
+        }
         if (moved_ >= packed_end_) {
             const std::uint64_t batch =
                 std::max(CallBuffers::slice_bytes, buffers.batch_bytes(place));

@@ -59,7 +59,7 @@ private:
     bool clear_more() {
         const HostPlan& plan = context.plan();
         const std::uint64_t bytes = context.task().bytes;
-        const std::uint64_t step = context.host().network.table().bulk_fragment;
+        const std::uint64_t step = context.state().network.table().bulk_fragment;
         const std::uint64_t window = chunks_in_flight * step;
         std::uint64_t limit = context.frontier(window);
         if (fragments_.sink().needs_callback())

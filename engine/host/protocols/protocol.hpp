@@ -27,13 +27,20 @@ protected:
 
 // What the sender tells the receiver about one protocol in its RTS.
 struct Proposal {
-    std::uint32_t protocol = 0;  // its place in the list
+    std::uint32_t protocol = 0;  // its index in the list
     // These are the protocol's own.
     std::uint32_t tag = 0;
     std::uint64_t address = 0;
     std::uint64_t amount = 0;
 };
 
+// Routing is by kind: a CTS or FIN goes to the sender, and an ACK or data to the receiver. The
+// sender's first CTS or FIN tells it which protocol was chosen. Mind that:
+// - a short message comes here too if flow control has no room, so check context.is_long before
+//   using the large-buffer channel;
+// - a buffer has an address only if CallBuffers::has_address says so;
+// - an active task may touch no byte beyond context.frontier();
+// - a wait that does not simply store into memory needs a Sink, and calls its advance and abort.
 class RendezvousProtocol : public Protocol {
 public:
     using Protocol::Protocol;
@@ -45,16 +52,18 @@ public:
     // turns begin with the receiver's first CTS or FIN. It is aborted whether it was chosen or not.
     virtual bool propose(Proposal& proposal) = 0;
     // At the receiver, once the wait is active: false to leave the message to the next proposal.
+    // After a fallback context.done() is not 0: go on from there, or decline.
     virtual bool accept(const Proposal& proposal) = 0;
 
     // If true, the sender starts with no answer, so nothing else is proposed and accept must
     // succeed.
-    virtual bool sends_unasked() const { return false; }
-    // Such a protocol hides this, to receive the data of an RTS that no wait will accept.
-    static void discard(HostState& /*host*/, const Endpoint& /*endpoint*/,
+    virtual bool needs_no_cts() const { return false; }
+    // If so, define a static function like this, to drain the data of an RTS that no wait accepts.
+    static void discard(ExecutorState& /*state*/, const Endpoint& /*endpoint*/,
                         const Proposal& /*proposal*/, std::uint64_t /*bytes*/) {}
     // If true after a turn at the receiver, the next proposal takes over from the bytes done.
-    virtual bool has_given_way() const { return false; }
+    // Nothing may be in flight then.
+    virtual bool wants_fallback() const { return false; }
 };
 
 }  // namespace qpchain

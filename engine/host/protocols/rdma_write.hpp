@@ -13,7 +13,7 @@ public:
     using RendezvousProtocol::RendezvousProtocol;
     ~RdmaWrite() override {
         for (std::size_t chunk = moved_; !is_sender() && chunk < cleared_; ++chunk)
-            context.host().expected_writes.erase(at(chunk).cts.token);
+            context.state().expected_writes.erase(at(chunk).cts.token);
     }
 
     bool propose(Proposal& /*proposal*/) override {
@@ -56,7 +56,7 @@ public:
         // The abort notice travels apart from the writes, and may overtake them.
         const PeerStatus& peer = context.peer_status();
         return moved_ == cleared_ ||
-               (peer.writes_promised && peer.writes_landed >= *peer.writes_promised);
+               (peer.writes_at_abort && peer.writes_landed >= *peer.writes_at_abort);
     }
 
 private:
@@ -145,9 +145,9 @@ private:
 
     bool clear_next() {
         const Task& task = context.task();
-        HostState& host = context.host();
+        ExecutorState& state = context.state();
         const std::uint64_t bytes =
-            std::min(context.plan().piece_within(host.network.table().bulk_fragment),
+            std::min(context.plan().piece_within(state.network.table().bulk_fragment),
                      task.bytes - cleared_bytes_);
         if (bytes == 0 || cleared_ - used_ == chunks_in_flight) return false;
         InFlight& next = at(cleared_);
@@ -162,8 +162,8 @@ private:
         // A failed call's write may still complete, so tokens count on and are not soon reused.
         Envelope ack = context.envelope(MessageKind::ack);
         do {
-            ack.offset = ++host.last_write_token;
-        } while (!host.expected_writes.emplace(ack.offset, ack).second);
+            ack.offset = ++state.last_write_token;
+        } while (!state.expected_writes.emplace(ack.offset, ack).second);
         next.cts = {cleared_bytes_, reinterpret_cast<std::uintptr_t>(next.chunk.data),
                     static_cast<std::uint32_t>(bytes), ack.offset};
         ++cleared_;

@@ -16,12 +16,12 @@ struct ListedProtocol {
 template <class Class>
 constexpr ListedProtocol listed{
     [](const TaskContext& context) -> Recycler::Pointer<RendezvousProtocol> {
-        return context.host().memory.make<Class>(context);
+        return context.state().memory.make<Class>(context);
     },
     Class::discard};
 
-// In order of preference. An RTS proposes the first two that can serve its message, and the last,
-// which always can.
+// In order of preference. An RTS proposes only the first two that apply to its message, and the
+// last, which always does.
 constexpr std::array rendezvous_protocols{
     listed<TaggedSend>,
     listed<RdmaWrite>,
@@ -43,15 +43,15 @@ Rts Rts::parse(Bytes payload) {
     return *rts;
 }
 
-void Rendezvous::discard(HostState& host, const Endpoint& endpoint, const Rts& rts) {
+void Rendezvous::discard(ExecutorState& state, const Endpoint& endpoint, const Rts& rts) {
     for (const Proposal& proposal : std::span(rts.proposals).first(rts.count))
-        rendezvous_protocols[proposal.protocol].discard(host, endpoint, proposal, rts.bytes);
+        rendezvous_protocols[proposal.protocol].discard(state, endpoint, proposal, rts.bytes);
 }
 
 bool Rendezvous::send() {
     if (is_announced_) return chosen_ != nullptr && chosen_->advance();
     context.is_long = context.task().bytes > context.channel(Role::regular).eager_bytes();
-    if (!context.is_long) context.count_stall();
+    if (!context.is_long) context.state().count_stall(context.call().serial);
     if (context.is_long && !context.connect(Role::large_buffer)) return false;
     if (rts_.count == 0) propose();
     if (!context.post(Role::regular, MessageKind::rts, 0, bytes_of(rts_))) return false;
@@ -66,11 +66,11 @@ void Rendezvous::propose() {
     for (std::uint32_t index = 0; index < rendezvous_protocols.size(); ++index) {
         const bool is_last = index + 1 == rendezvous_protocols.size();
         if (!is_last && rts_.count + 1 == rts_.proposals.size()) continue;
-        context.proposal = rts_.count;
+        context.proposal_index = rts_.count;
         auto protocol = rendezvous_protocols[index].make(context);
         Proposal proposal{.protocol = index};
         if (!protocol->propose(proposal)) continue;
-        if (protocol->sends_unasked()) {
+        if (protocol->needs_no_cts()) {
             chosen_ = protocol.get();
             position_ = rts_.count;
         }
@@ -82,18 +82,18 @@ void Rendezvous::propose() {
 
 bool Rendezvous::receive() {
     if (context.is_long && !context.connect(Role::large_buffer)) return false;
-    const bool has_accepted = (chosen_ == nullptr || chosen_->has_given_way()) && accept_next();
-    return chosen_->advance() || has_accepted || chosen_->has_given_way();
+    const bool has_accepted = (chosen_ == nullptr || chosen_->wants_fallback()) && accept_next();
+    return chosen_->advance() || has_accepted || chosen_->wants_fallback();
 }
 
 bool Rendezvous::accept_next() {
     while (position_ < rts_.count) {
-        context.proposal = position_++;
-        const Proposal& proposal = rts_.proposals[context.proposal];
+        context.proposal_index = position_++;
+        const Proposal& proposal = rts_.proposals[context.proposal_index];
         auto protocol = rendezvous_protocols[proposal.protocol].make(context);
         if (!protocol->accept(proposal)) continue;
         chosen_ = protocol.get();
-        protocols_[context.proposal] = std::move(protocol);
+        protocols_[context.proposal_index] = std::move(protocol);
         return true;
     }
     throw Error("an RTS proposes no protocol that this end accepts");
@@ -106,7 +106,7 @@ MatchResult Rendezvous::deliver(const Message& message) {
         context.is_long = rts_.is_long != 0;
         return MatchResult::consumed;
     }
-    const std::uint32_t position = message.envelope.proposal;
+    const std::uint32_t position = message.envelope.proposal_index;
     RendezvousProtocol* protocol = position < rts_.count ? protocols_[position].get() : nullptr;
     if (protocol == nullptr || !is_announced_ ||
         (is_sender() ? position < position_ : protocol != chosen_)) {
@@ -116,6 +116,12 @@ MatchResult Rendezvous::deliver(const Message& message) {
         chosen_ = protocol;
         position_ = position;
     }
+    // The receiver is done with the message, so no other protocol has anything to wait for.
+    if (message.kind() == MessageKind::fin) {
+        for (auto& other : protocols_) {
+            if (other.get() != protocol) other.reset();
+        }
+    }
     return protocol->deliver(message);
 }
 
@@ -123,7 +129,7 @@ bool Rendezvous::abort() {
     if (!is_announced_) return true;
     if (!is_sender() && position_ == 0) {
         position_ = rts_.count;
-        discard(context.host(), context.endpoint(), rts_);
+        discard(context.state(), context.endpoint(), rts_);
     }
     bool is_quiet = true;
     for (const auto& protocol : protocols_) {

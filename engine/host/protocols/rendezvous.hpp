@@ -6,14 +6,17 @@
 namespace qpchain {
 
 struct Rts {
+    // There is room for no more in the smallest regular buffer, or in Envelope::proposal_index.
+    static constexpr std::size_t most_proposals = 3;
+
     // Throws Error if it is malformed.
     static Rts parse(Bytes payload);
 
     std::uint64_t bytes = 0;
     std::uint32_t is_long = 0;
     std::uint32_t count = 0;
-    // In order of preference. There is room for no more in the smallest regular buffer.
-    std::array<Proposal, 3> proposals{};
+    // In order of preference.
+    std::array<Proposal, most_proposals> proposals{};
 };
 
 class Rendezvous final : public Protocol {
@@ -21,7 +24,7 @@ public:
     using Protocol::Protocol;
 
     // For an RTS that no wait will accept.
-    static void discard(HostState& host, const Endpoint& endpoint, const Rts& rts);
+    static void discard(ExecutorState& state, const Endpoint& endpoint, const Rts& rts);
 
     MatchResult deliver(const Message& message) override;
     bool abort() override;
@@ -35,9 +38,9 @@ private:
     Rts rts_;
     bool is_announced_ = false;  // the RTS has been posted, or received
     // By proposal.
-    std::array<Recycler::Pointer<RendezvousProtocol>, 3> protocols_{};
+    std::array<Recycler::Pointer<RendezvousProtocol>, Rts::most_proposals> protocols_{};
     RendezvousProtocol* chosen_ = nullptr;
-    // At the receiver, the proposals that have been tried; at the sender, the chosen one's place.
+    // At the receiver, the proposals that have been tried; at the sender, the chosen one's index.
     std::uint32_t position_ = 0;
 };
 

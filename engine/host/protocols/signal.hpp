@@ -47,7 +47,7 @@ private:
 
     bool receive() override {
         if (!has_moved_) return false;
-        context.host().flow_control.note_signal(*context.plan().stream, context.flow());
+        context.state().flow_control.note_signal(*context.plan().stream, context.flow());
         context.finish();
         return true;
     }

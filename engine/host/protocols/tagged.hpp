@@ -18,7 +18,7 @@ public:
             at(chunk).transfer->on_done = nullptr;
     }
 
-    bool sends_unasked() const override { return true; }
+    bool needs_no_cts() const override { return true; }
 
     bool propose(Proposal& proposal) override {
         if (!context.is_long || !context.channel(Role::large_buffer).queue_pair().matches_tags())
@@ -26,31 +26,33 @@ public:
         lease_ = oob().take_tag();
         if (!lease_) return false;
         proposal.tag = *lease_;
-        proposal.amount = context.plan().piece_within(context.host().network.table().bulk_fragment);
+        proposal.amount =
+            context.plan().piece_within(context.state().network.table().bulk_fragment);
         terms_ = proposal;
         return true;
     }
 
     bool accept(const Proposal& proposal) override {
         terms_ = proposal;
-        return is_valid(context.host(), proposal);
+        return is_valid(context.state(), proposal);
     }
 
-    static void discard(HostState& host, const Endpoint& endpoint, const Proposal& proposal,
+    static void discard(ExecutorState& state, const Endpoint& endpoint, const Proposal& proposal,
                         std::uint64_t bytes) {
         // No process has more than this, and a damaged RTS must not keep us busy for ever.
         constexpr std::uint64_t most_chunks = 1 << 20;
-        if (!is_valid(host, proposal) || endpoint.failed() || bytes / proposal.amount > most_chunks)
+        if (!is_valid(state, proposal) || endpoint.failed() ||
+            bytes / proposal.amount > most_chunks)
             return;
         const auto bin = std::make_shared<Pages>(proposal.amount);
         for (std::uint64_t offset = 0; offset < bytes; offset += proposal.amount)
-            host.network.oob().receive_tagged(endpoint.peer(), proposal.tag, bin->data(),
-                                              proposal.amount, bin);
+            state.network.oob().receive_tagged(endpoint.peer(), proposal.tag, bin->data(),
+                                               proposal.amount, bin);
     }
 
     bool abort() override {
         const Endpoint& endpoint = context.endpoint();
-        if (!is_sender()) discard(context.host(), endpoint, terms_, bytes_left());
+        if (!is_sender()) discard(context.state(), endpoint, terms_, bytes_left());
         for (; is_sender() && !endpoint.failed() && bytes_left() > 0; posted_bytes_ += next_bytes())
             oob().send_tagged(endpoint.peer(), lease_, {}, nullptr);
         posted_bytes_ = context.task().bytes;
@@ -71,12 +73,12 @@ private:
         Sink::Chunk chunk;
     };
 
-    static bool is_valid(const HostState& host, const Proposal& proposal) {
-        return proposal.amount > 0 && proposal.amount <= host.network.table().bulk_fragment &&
+    static bool is_valid(const ExecutorState& state, const Proposal& proposal) {
+        return proposal.amount > 0 && proposal.amount <= state.network.table().bulk_fragment &&
                proposal.tag < TaggedTransfer::tags;
     }
 
-    OobQueue& oob() const { return context.host().network.oob(); }
+    OobQueue& oob() const { return context.state().network.oob(); }
     InFlight& at(std::size_t chunk) { return in_flight_[chunk % chunks_in_flight]; }
     std::uint64_t bytes_left() const { return context.task().bytes - posted_bytes_; }
     std::uint64_t next_bytes() const { return std::min(terms_.amount, bytes_left()); }

@@ -88,7 +88,7 @@ private:
     std::string binding_of(PeerId /*peer*/) override { return {}; }
 
     qpchain_type_layout layout_of(qpchain_handle type) const override {
-        return {4, static_cast<std::ptrdiff_t>(4 * type), 0, 4, true, type == word};
+        return {4, static_cast<std::ptrdiff_t>(4 * type), 0, 4, true, type == word, false};
     }
     std::optional<Element> element_of(qpchain_handle /*type*/) const override {
         return Element::uint32;

@@ -17,14 +17,19 @@ struct EngineCounters {
     std::uint64_t runs = 0;
 };
 
-struct HostState {
-    HostState(const EngineOptions& engine_options, NetworkSetup setup, Runtime& library,
-              EndpointListener& listener)
+struct ExecutorState {
+    ExecutorState(const EngineOptions& engine_options, NetworkSetup setup, Runtime& library,
+                  EndpointListener& listener)
         : options(engine_options),
           runtime(library),
           network(std::move(setup), library, listener),
           flow_control(options, network.job_size(), streams),
           reporter(library, network) {}
+
+    // A send has to wait. Tries of one call in a row count once.
+    void count_stall(std::uint64_t serial) {
+        if (std::exchange(last_stalled_call, serial) != serial) ++counters.credit_stalls;
+    }
 
     const EngineOptions options;
     Runtime& runtime;
