@@ -128,7 +128,8 @@ private:
 class PmlTransport final : public Transport, private OobReader {
 public:
     explicit PmlTransport(OobQueue& oob) : oob_(oob) {
-        capabilities_.eager_bytes = 62 * KiB;
+        // Up to here the copies cost less than the MPI library's rendezvous.
+        capabilities_.eager_bytes = most_eager_bytes;
         oob_.subscribe(Topic::queue_pair, this);
     }
     ~PmlTransport() override { oob_.subscribe(Topic::queue_pair, nullptr); }
