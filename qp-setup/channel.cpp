@@ -23,7 +23,6 @@ void Channel::open() {
     Transport* transport = interface_->transport();
     eager_bytes_ = transport->capabilities().eager_bytes;
     transport_to_poll_ = transport->capabilities().needs_polling ? transport : nullptr;
-    ring_pair_ = dynamic_cast<shm::RingPair*>(queue_pair_.get());
     get_preposted_recv_ = role_->get_preposted_recv;
     if (get_preposted_recv_ == nullptr) {
         get_preposted_recv_ = [](Channel& channel, Arrival& arrival) {
@@ -38,7 +37,6 @@ void Channel::close() {
     told_ = allowed_;
     window_ = eager_bytes_ = 0;
     transport_to_poll_ = nullptr;
-    ring_pair_ = nullptr;
     queue_pair_.reset();
     receives_.reset();
     if (role_ != nullptr && role_->dealloc_resource != nullptr) role_->dealloc_resource(*this);

@@ -10,7 +10,6 @@
 #include "qp-setup/interface.hpp"
 #include "qp-setup/wire.hpp"
 #include "support/fifo.hpp"
-#include "transport/shm/ring_pair.hpp"
 
 namespace qpchain {
 
@@ -34,21 +33,6 @@ private:
     std::uint64_t settled_ = 0;
 };
 
-// Headers for QueuePair::post.
-struct NoHeader {
-    static constexpr std::size_t bytes = 0;
-    static void write(std::byte* /*target*/) {}
-};
-
-template <WireStruct T>
-struct PlainHeader {
-    static constexpr std::size_t bytes = sizeof(T);
-    explicit PlainHeader(const T& contents) : value(contents) {}
-    void write(std::byte* target) const { std::memcpy(target, &value, bytes); }
-
-    T value;
-};
-
 struct Traffic {
     std::uint64_t messages = 0;
     std::uint64_t bytes = 0;
@@ -70,15 +54,6 @@ public:
 
     bool is_open() const { return get_preposted_recv_ != nothing_arrives; }
     QueuePair& queue_pair() const { return *queue_pair_; }
-    // Null unless the channel is open and its queue pair is of this class. The functions below that
-    // take a `Queue` take either, and make no virtual call on shared memory's own class.
-    template <class Queue>
-    Queue* queue_pair_as() const {
-        if constexpr (std::is_same_v<Queue, shm::RingPair>)
-            return ring_pair_;
-        else
-            return is_open() ? queue_pair_.get() : nullptr;
-    }
     const RoleDescription& role() const { return *role_; }
     // Null until created. It stays after close, for the report.
     const Interface* interface_if_any() const { return interface_; }
@@ -94,21 +69,17 @@ public:
     bool has_credit() const { return credits() > reserved_; }
 
     // These return false if the message must wait for a credit or for room.
-    template <class Queue, class Header>
-    [[gnu::always_inline]] bool try_send(Queue& queue, const Header& header, Bytes payload,
-                                         std::uint64_t share_token = 0) {
-        if (!has_credit() || !post(queue, header, payload, allowed_, share_token)) return false;
+    bool try_send(Bytes header, Bytes payload, std::uint64_t share_token = 0) {
+        if (!has_credit() || !post({header, payload, allowed_, share_token})) return false;
         told_ = allowed_;
         return true;
     }
     bool try_write(const Write& write);
     // For a caller that has checked the credits, and has its own use for the immediate.
-    template <class Queue, class Header>
-    [[gnu::always_inline]] bool post(Queue& queue, const Header& header, Bytes payload,
-                                     std::uint32_t immediate, std::uint64_t share_token = 0) {
-        if (!queue.post(header, payload, immediate, share_token)) return false;
+    bool post(const Send& send) {
+        if (!queue_pair_->post_send(send)) return false;
         ++sent_;
-        count(payload.size());
+        count(send.payload.size());
         return true;
     }
     void ring_doorbell() {
@@ -121,9 +92,8 @@ public:
     }
 
     bool peek(Arrival& arrival) { return get_preposted_recv_(*this, arrival); }
-    template <class Queue>
-    [[gnu::always_inline]] void pop(Queue& queue) {
-        queue.pop();
+    void pop() {
+        queue_pair_->pop();
         ++consumed_;
         const std::uint32_t reposted = receives_->release_one();
         allowed_ += shares_receives_ ? 1 : reposted;
@@ -153,7 +123,6 @@ private:
     std::shared_ptr<Receives> receives_;
     std::unique_ptr<QueuePair> queue_pair_;
     bool (*get_preposted_recv_)(Channel&, Arrival&) = nothing_arrives;
-    shm::RingPair* ring_pair_ = nullptr;
     std::uint32_t sent_ = origin;
     std::uint32_t limit_ = origin;
     std::uint32_t consumed_ = origin;

@@ -114,7 +114,7 @@ bool Endpoint::service_control() {
 
 bool Endpoint::read(Channel& channel, bool drain) {
     std::size_t taken = 0;
-    for (Arrival arrival; channel.peek(arrival); channel.pop(channel.queue_pair())) {
+    for (Arrival arrival; channel.peek(arrival); channel.pop()) {
         const auto handle_arrival = channel.role().handle_arrival;
         MatchResult result = MatchResult::unexpected;
         if (taken >= bytes_per_visit) {

@@ -8,7 +8,6 @@
 // transport.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -149,15 +148,6 @@ public:
     // Memory to build the next post's payload in, which spares that post a copy. Null if there is
     // none. The caller has a credit, and posts these very bytes next, with no share token.
     virtual std::byte* lend_buffer(std::size_t /*payload_bytes*/) { return nullptr; }
-    // post_send, for a header that can write itself: it has `bytes` and `write(std::byte*)`. A
-    // transport's own class may hide this with a version that writes it in place.
-    template <class Header>
-    bool post(const Header& header, Bytes payload, std::uint32_t immediate,
-              std::uint64_t share_token) {
-        std::array<std::byte, Header::bytes> bytes;
-        header.write(bytes.data());
-        return post_send({bytes, payload, immediate, share_token});
-    }
     // Rings the doorbell. True if the peer then gets every post with no further call on this side.
     bool flush() {
         if (wants_doorbell_) ring_doorbell();

@@ -24,15 +24,13 @@ inline std::uint64_t share_token(std::uint64_t call_serial, const Task& task,
 }
 
 // False if it must wait for a credit or for room. The flow's sync rides along.
-template <class Queue>
-[[gnu::always_inline]] inline bool post_fragment(Channel& channel, Queue& queue, Flow& flow,
-                                                 const Envelope& envelope, std::uint32_t sequence,
+[[gnu::always_inline]] inline bool post_fragment(Channel& channel, Flow& flow, Envelope envelope,
                                                  std::uint64_t offset, Bytes payload,
                                                  std::uint64_t token) {
-    const EnvelopeHeader header{envelope, static_cast<std::uint32_t>(offset), sequence,
-                                flow.consumed};
-    if (!channel.try_send(queue, header, payload, token)) return false;
-    flow.consumed_told = header.consumed;
+    envelope.offset = static_cast<std::uint32_t>(offset);
+    envelope.consumed = flow.consumed;
+    if (!channel.try_send(bytes_of(envelope), payload, token)) return false;
+    flow.consumed_told = envelope.consumed;
     return true;
 }
 

@@ -59,38 +59,6 @@ struct Envelope {
 };
 static_assert(sizeof(Envelope) == data_header_bytes);
 
-// An envelope as a header for QueuePair::post. What changes from call to call is kept apart, since
-// storing it into `base` just before that is copied would stall the processor.
-struct EnvelopeHeader {
-    static constexpr std::size_t bytes = sizeof(Envelope);
-    static constexpr std::size_t fixed_bytes = offsetof(Envelope, offset);
-
-    [[gnu::always_inline]] void write(std::byte* target) const {
-        std::memcpy(target, &base, fixed_bytes);
-        std::memcpy(target + offsetof(Envelope, offset), &offset, sizeof offset);
-        std::memcpy(target + offsetof(Envelope, sequence), &sequence, sizeof sequence);
-        std::memcpy(target + offsetof(Envelope, consumed), &consumed, sizeof consumed);
-    }
-
-    // Whether a whole envelope equals this one in all but `consumed`.
-    [[gnu::always_inline]] bool matches(const std::byte* other) const {
-        return std::memcmp(other, &base, fixed_bytes) == 0 &&
-               field(other, offsetof(Envelope, offset)) == offset &&
-               field(other, offsetof(Envelope, sequence)) == sequence;
-    }
-
-    static std::uint32_t field(const std::byte* envelope, std::size_t at) {
-        std::uint32_t value = 0;
-        std::memcpy(&value, envelope + at, sizeof value);
-        return value;
-    }
-
-    const Envelope& base;
-    std::uint32_t offset;
-    std::uint32_t sequence;
-    std::uint32_t consumed;
-};
-
 struct Message {
     MessageKind kind() const { return envelope.message_kind(); }
 

@@ -75,8 +75,7 @@ private:
                                            std::uint32_t spins, TaskId first,
                                            std::uint64_t received) {
         const Addresses addresses(operands, inline_scratch_.data());
-        if (!InlinePath<shm::RingPair>(state_, plan, addresses, spins, stop_).run(first, received))
-            return false;
+        if (!InlinePath(state_, plan, addresses, spins, stop_).run(first, received)) return false;
         ++plan.stream->next_sequence;
         return true;
     }

@@ -14,11 +14,7 @@ bool TaskContext::connect(Role role) const {
 bool TaskContext::post(Role role, MessageKind kind, std::uint64_t offset, Bytes payload) const {
     const std::uint64_t token =
         kind == MessageKind::rts ? 0 : share_token(call_.serial, task_, offset);
-    Channel& on = channel(role);
-    if (post_fragment(on, on.queue_pair(), flow(), envelope(kind), call_.sequence, offset, payload,
-                      token)) {
-        return true;
-    }
+    if (post_fragment(channel(role), flow(), envelope(kind), offset, payload, token)) return true;
     await_room(role);
     return false;
 }

@@ -49,8 +49,7 @@ inline bool flush(Endpoint& endpoint, Channel& channel) {
     if (endpoint.holds_back(channel)) return false;
     for (; !backlog.waiting.empty(); backlog.waiting.pop(), ++backlog.posted) {
         const Backlog::Entry& entry = backlog.waiting.front();
-        if (!channel.try_send(channel.queue_pair(), PlainHeader{entry.kind},
-                              {entry.body.data(), entry.bytes})) {
+        if (!channel.try_send(bytes_of(entry.kind), {entry.body.data(), entry.bytes})) {
             return false;
         }
     }

@@ -21,10 +21,8 @@ inline bool return_credits(Endpoint& endpoint, Channel& own) {
         return false;
     Limits limits{};
     for (std::size_t role = 0; role < role_count; ++role) limits[role] = channels[role].allowed();
-    if (!own.post(own.queue_pair(), PlainHeader{ControlKind::credits}, bytes_of(limits),
-                  own.allowed())) {
-        return false;
-    }
+    constexpr ControlKind kind = ControlKind::credits;
+    if (!own.post({bytes_of(kind), bytes_of(limits), own.allowed()})) return false;
     for (Channel& channel : channels) channel.mark_credits_told();
     return true;
 }

@@ -5,9 +5,8 @@
 
 namespace qpchain::roles::regular {
 
-template <class Queue>
-[[gnu::always_inline]] inline bool peek(Channel& channel, Queue& queue, Arrival& arrival) {
-    if (!queue.peek(arrival, data_header_bytes)) return false;
+inline bool get_preposted_recv(Channel& channel, Arrival& arrival) {
+    if (!channel.queue_pair().peek(arrival, data_header_bytes)) return false;
     channel.accept_credits(arrival.immediate);
     return true;
 }
@@ -22,9 +21,7 @@ inline void setup(RoleDescription& role) {
         attributes.inline_bytes = std::min(attributes.buffer_bytes, 248U);
     };
     role.prepost_recv = prepost_to_rd_num;
-    role.get_preposted_recv = [](Channel& channel, Arrival& arrival) {
-        return peek(channel, channel.queue_pair(), arrival);
-    };
+    role.get_preposted_recv = get_preposted_recv;
     role.handle_arrival = [](Endpoint& endpoint, const Arrival& arrival, bool must_take) {
         return endpoint.listener().on_data(endpoint, arrival, must_take);
     };

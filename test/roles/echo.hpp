@@ -46,8 +46,7 @@ inline void setup(RoleDescription& role) {
     };
     role.flush = [](Endpoint& /*endpoint*/, Channel& channel) {
         std::optional<std::uint64_t>& next = State::of(channel).to_send;
-        if (next && channel.try_send(channel.queue_pair(), NoHeader{}, bytes_of(*next)))
-            next.reset();
+        if (next && channel.try_send({}, bytes_of(*next))) next.reset();
         return !next;
     };
 }

@@ -96,8 +96,10 @@ bool RingPair::post_send(const Send& send) {
         buffer = stage(header_in_slot ? Bytes{} : send.header, send.payload, send.share_token);
         if (buffer == no_buffer) return false;
     }
+    // The receiver polls the first line, so it is written last and in one burst.
     if (header_in_slot) copy_short(out_.contents(), send.header);
-    publish(send.header.size(), send.payload.size(), send.immediate, buffer);
+    out_.publish(bytes, send.immediate, buffer);
+    if (buffer < pool_buffers) pool_.prepare_next(send.payload.size());
     return true;
 }
 
@@ -114,7 +116,8 @@ std::byte* RingPair::lend_buffer(std::size_t payload_bytes) {
     return memory;
 }
 
-std::uint32_t RingPair::stage(Bytes header, Bytes payload, std::uint64_t share_token) {
+[[gnu::noinline]] std::uint32_t RingPair::stage(Bytes header, Bytes payload,
+                                                std::uint64_t share_token) {
     if (std::exchange(lent_memory_, nullptr) == payload.data() && !payload.empty())
         return lent_buffer_;
     if (!ping_pongs_.any_here() || !header.empty() || share_token != 0)
@@ -124,7 +127,23 @@ std::uint32_t RingPair::stage(Bytes header, Bytes payload, std::uint64_t share_t
     return first_ping_pong + buffer;
 }
 
-const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) {
+bool RingPair::peek(Arrival& arrival, std::size_t header_bytes) {
+    Stamp stamp;
+    if (!in_.peek(stamp)) return false;
+    if (stamp.buffer == no_buffer && stamp.bytes <= in_.capacity()) {
+        arrival = split_arrival({in_.contents(), stamp.bytes}, header_bytes, stamp.immediate);
+        return true;
+    }
+    const std::size_t in_slot = header_bytes <= in_.capacity() ? header_bytes : 0;
+    const std::byte* staged = find_staged(stamp.buffer, stamp.bytes - in_slot);
+    if (staged == nullptr) return false;
+    arrival =
+        split_arrival({staged, stamp.bytes - in_slot}, header_bytes - in_slot, stamp.immediate);
+    if (in_slot > 0) arrival.header = {in_.contents(), in_slot};
+    return true;
+}
+
+[[gnu::noinline]] const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) {
     if (buffer < pool_buffers && bytes <= size_classes[class_of_buffer(buffer)].bytes) {
         peeked_buffer_ = buffer;
         return neighbour_.pool.data() + buffer_offset(buffer);
@@ -143,7 +162,9 @@ const std::byte* RingPair::find_staged(std::uint32_t buffer, std::size_t bytes) 
     return payload;
 }
 
-void RingPair::release_staged() {
+void RingPair::pop() {
+    in_.advance();
+    if (peeked_buffer_ == no_buffer) return;
     const std::uint32_t buffer = std::exchange(peeked_buffer_, no_buffer);
     if (buffer >= pool_buffers) return ping_pongs_.keep(buffer - first_ping_pong);
     // Release: pairs with the acquire in BufferPool::reclaim. The slot itself needs no such store,

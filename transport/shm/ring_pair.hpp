@@ -46,62 +46,16 @@ public:
     bool post_send(const Send& send) override;
     std::byte* lend_buffer(std::size_t payload_bytes) override;
 
-    // These are inline, because a virtual call is a good part of a short collective's time.
-    template <class Header>
-    [[gnu::always_inline]] bool post(const Header& header, Bytes payload, std::uint32_t immediate,
-                                     std::uint64_t share_token) {
-        static_assert(Header::bytes <= line_pair - sizeof(Stamp));
-        std::byte* const slot = out_.contents();
-        std::uint32_t buffer = no_buffer;
-        if (Header::bytes + payload.size() <= out_.capacity()) {
-            copy_short(slot + Header::bytes, payload);
-        } else if (buffer = stage({}, payload, share_token); buffer == no_buffer) {
-            return false;
-        }
-        // The receiver polls the first line, so it is written last and in one burst.
-        header.write(slot);
-        publish(Header::bytes, payload.size(), immediate, buffer);
-        return true;
-    }
-
-    // Every post is complete at once.
-    static bool flush() { return true; }
-
-    [[gnu::always_inline]] bool peek(Arrival& arrival, std::size_t header_bytes) override {
-        Stamp stamp;
-        if (!in_.peek(stamp)) return false;
-        if (stamp.buffer == no_buffer && stamp.bytes <= in_.capacity()) {
-            arrival = split_arrival({in_.contents(), stamp.bytes}, header_bytes, stamp.immediate);
-            return true;
-        }
-        const std::size_t in_slot = header_bytes <= in_.capacity() ? header_bytes : 0;
-        const std::byte* staged = find_staged(stamp.buffer, stamp.bytes - in_slot);
-        if (staged == nullptr) return false;
-        arrival =
-            split_arrival({staged, stamp.bytes - in_slot}, header_bytes - in_slot, stamp.immediate);
-        if (in_slot > 0) arrival.header = {in_.contents(), in_slot};
-        return true;
-    }
-
-    [[gnu::always_inline]] void pop() override {
-        if (peeked_buffer_ != no_buffer) release_staged();
-        in_.advance();
-    }
-
+    bool peek(Arrival& arrival, std::size_t header_bytes) override;
+    void pop() override;
     bool read_peer(std::span<std::byte> target, std::uint64_t address) override;
     bool write_peer(Bytes source, std::uint64_t address) override;
 
 private:
     // Copies both parts to a buffer for the stamp to name. no_buffer if none is free.
     std::uint32_t stage(Bytes header, Bytes payload, std::uint64_t share_token);
-    [[gnu::always_inline]] void publish(std::size_t header_bytes, std::size_t payload_bytes,
-                                        std::uint32_t immediate, std::uint32_t buffer) {
-        out_.publish(header_bytes + payload_bytes, immediate, buffer);
-        if (buffer < pool_buffers) pool_.prepare_next(payload_bytes);
-    }
     // Null, and the queue pair fails, if the stamp is wrong.
     const std::byte* find_staged(std::uint32_t buffer, std::size_t bytes);
-    void release_staged();
 
     RingShape shape_;
     SlotCursor out_;

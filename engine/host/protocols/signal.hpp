@@ -36,8 +36,7 @@ private:
         const std::uint32_t step = context.task().step;
         role_ = alias.covers(sequence, step) ? Role::barrier : Role::regular;
         if (role_ == Role::regular) return context.post(role_, MessageKind::signal, 0, {});
-        Channel& channel = context.channel(role_);
-        if (roles::barrier::try_signal(channel, channel.queue_pair(),
+        if (roles::barrier::try_signal(context.channel(role_),
                                        CompactSignal::encode(alias.number, sequence, step))) {
             return true;
         }
