@@ -26,7 +26,9 @@ void Channel::open() {
     get_preposted_recv_ = role_->get_preposted_recv;
     if (get_preposted_recv_ == nullptr) {
         get_preposted_recv_ = [](Channel& channel, Arrival& arrival) {
-            return channel.queue_pair().peek(arrival, 0);
+            if (!channel.queue_pair().peek(arrival, 0)) return false;
+            channel.accept_credits(arrival.immediate);
+            return true;
         };
     }
 }

@@ -90,7 +90,8 @@ struct RoleDescription {
     // These set and release Channel::resource: whatever the role needs beside its queue pair.
     void (*alloc_resource)(Channel& channel) = nullptr;
     void (*dealloc_resource)(Channel& channel) = nullptr;
-    // Shows the oldest receive that has been filled.
+    // Shows the oldest receive that has been filled, and takes the credits that ride on it. Without
+    // this hook, messages have no header and their immediates are credits.
     bool (*get_preposted_recv)(Channel& channel, Arrival& arrival) = nullptr;
     // Acts on it. With `must_take`, it may not be deferred.
     MatchResult (*handle_arrival)(Endpoint& endpoint, const Arrival& arrival,
