@@ -153,9 +153,13 @@ Activity Run::wind_up() {
 void Run::abandon() noexcept {
     fail(Outcome::out_of_memory, "out of memory");
     if (ended_ || job_state_ == JobState::running) return;
-    // With the links gone, this allocates nothing. The host may still hold receives, though.
+    // The host may still hold receives, so the call need not end here.
     peers_told_ = true;
-    wind_up();
+    try {
+        wind_up();
+    } catch (const std::exception&) {
+        end();
+    }
 }
 
 void Run::end() {

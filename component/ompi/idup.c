@@ -62,9 +62,9 @@ static bool set_attribute(ompi_communicator_t* comm, void* value) {
 }
 
 static int number_duplicate(MPI_Comm parent, int key, void* state, void* value, void* copy,
-                            int* is_copied, MPI_Comm comm) {
-    (void)key, (void)state;
-    *is_copied = value != NULL && !is_marked(value) && comm->c_local_group == parent->c_local_group;
+                            int* is_copied QPCHAIN_NEW_COMMUNICATOR) {
+    (void)parent, (void)key, (void)state;
+    *is_copied = value != NULL && !is_marked(value);
     if (!*is_copied) return MPI_SUCCESS;
     struct duplicate* duplicate = malloc(sizeof *duplicate);
     if (duplicate == NULL) return MPI_ERR_NO_MEM;

@@ -25,6 +25,8 @@
 /* MPI_Finalize waits for all processes before it takes anything apart. */
 #define QPCHAIN_FINALIZE_WAITS true
 typedef char qpchain_info_text;
+/* One more parameter of an attribute's copy function. */
+#define QPCHAIN_NEW_COMMUNICATOR , __attribute__((unused)) MPI_Comm new_communicator
 
 #else
 
@@ -41,6 +43,7 @@ typedef char qpchain_info_text;
 /* MPI_Session_finalize does not. */
 #define QPCHAIN_FINALIZE_WAITS false
 typedef const char qpchain_info_text;
+#define QPCHAIN_NEW_COMMUNICATOR
 
 #endif
 
