@@ -185,7 +185,14 @@ uint32_t qpchain_ompi_pid_of(uint32_t process) {
     pmix_proc_t name = opal_process_info.myprocid;
     name.rank = process;
     pmix_value_t* value = NULL;
-    const bool found = PMIx_Get(&name, PID_KEY, NULL, 0, &value) == PMIX_SUCCESS;
+    /* PMIx waits for a key to be published, even by a process that has long sent all that it will.
+     * After one miss the job stops, so there is no need to wait again. */
+    static int seconds = 20;
+    pmix_info_t timeout;
+    PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
+    const bool found = PMIx_Get(&name, PID_KEY, &timeout, 1, &value) == PMIX_SUCCESS;
+    PMIX_INFO_DESTRUCT(&timeout);
+    if (!found) seconds = 1;
     const uint32_t pid = found && value->type == PMIX_UINT32 ? value->data.uint32 : 0;
     if (value != NULL) PMIX_VALUE_RELEASE(value);
     return pid;

@@ -251,7 +251,7 @@ def parameters(algorithms):
             ("missing-with-lazy-exchange", "OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT",
              {"pmix_base_async_modex": 1, "pmix_base_collect_data": 0}),
             ("off-on-one-node", variable("priority") + "=-1", {})):
-        yield Job(f"parameters/{name}", (2, 1), "small_allreduces=1", ends_in_error=True, seconds=40,
+        yield Job(f"parameters/{name}", (2, 1), "small_allreduces=1", ends_in_error=True, seconds=60,
                   around_last_rank=("env", setting), open_mpi=open_mpi,
                   proofs=(one_message("world rank 2 on host 127.0.0.3 runs without qpchain"),))
     yield Job("parameters/lazy-exchange", (2, 1), "small_allreduces=1", over="shm ucx",
