@@ -1,10 +1,11 @@
 #include "component/ompi_library.hpp"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
+#include <tuple>
 
 namespace qpchain {
 namespace {
@@ -83,8 +84,13 @@ private:
 }  // namespace
 
 void print_line(std::string_view line) {
-    // One call, so that lines from different threads and ranks stay whole.
-    std::fprintf(stderr, "qpchain: %.*s\n", static_cast<int>(line.size()), line.data());
+    // One system call, so that lines from different threads and ranks stay whole. From glibc 2.37
+    // on, fprintf writes to standard error 128 bytes at a time.
+    const auto part = [](std::string_view text) {
+        return iovec{const_cast<char*>(text.data()), text.size()};
+    };
+    const std::array parts{part("qpchain: "), part(line), part("\n")};
+    std::ignore = writev(STDERR_FILENO, parts.data(), parts.size());
 }
 
 void OmpiLibrary::stop_job(const std::string& cause) {

@@ -27,9 +27,6 @@ ENVIRONMENT = {
     "UCX_TLS": "tcp,self",
 }
 
-# Where ranks write their standard error, if not to the launcher.
-RANK_ERRORS = "standard-error"
-
 
 @dataclass
 class Job:
@@ -136,9 +133,6 @@ class Launcher:
         options += ["-n", str(size), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}"]
         if self.preload:
             options += [f"LD_PRELOAD={self.preload}"]
-        # This launcher forwards 128 bytes at a time, and so mixes the long lines of two ranks.
-        if self.is_open_mpi_5:
-            options += ["sh", "-c", f'exec "$@" 2>>"$QPCHAIN_TEST_EVENTS/{RANK_ERRORS}"', "sh"]
         if job.around_last_rank:
             options += [f"{HERE}/on-last-rank", str(len(job.around_last_rank)), *job.around_last_rank]
         return [*job.around_job, self.mpirun, *options, *job.around_ranks,
@@ -161,11 +155,8 @@ class Launcher:
                 end(process)
             output.seek(0)
             errors.seek(0)
-            with open(f"{events}/{RANK_ERRORS}", "ab+") as rank_errors:
-                rank_errors.seek(0)
-                printed = output.read() + errors.read() + rank_errors.read()
             # Open MPI 5 ends some of its messages with a null.
-            text = printed.decode(errors="replace").replace("\0", "")
+            text = (output.read() + errors.read()).decode(errors="replace").replace("\0", "")
             return Outcome(command, status, text)
 
 
