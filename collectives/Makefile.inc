@@ -10,18 +10,28 @@ libcollectives_la_SOURCES = \
     collectives/builders/builders.hpp \
     collectives/builders/gather_scatter.cpp \
     collectives/builders/neighbor.cpp \
+    collectives/builders/node_alltoall.cpp \
+    collectives/builders/node_blocks.cpp \
+    collectives/builders/node_vectors.cpp \
     collectives/builders/reduce.cpp \
     collectives/builders/reduce_scatter.cpp \
     collectives/builders/scan.cpp \
     collectives/call.hpp \
     collectives/choice.cpp \
-    collectives/defaults.cpp \
-    collectives/defaults.hpp \
+    collectives/model/cost_model.cpp \
+    collectives/model/cost_model.hpp \
+    collectives/model/estimates.cpp \
+    collectives/model/estimates.hpp \
     collectives/patterns/allgathers.cpp \
     collectives/patterns/allgathers.hpp \
     collectives/patterns/butterfly.cpp \
     collectives/patterns/butterfly.hpp \
     collectives/patterns/group.hpp \
+    collectives/patterns/k_ing.cpp \
+    collectives/patterns/k_ing.hpp \
+    collectives/patterns/multi_tree.hpp \
+    collectives/patterns/node.cpp \
+    collectives/patterns/node.hpp \
     collectives/patterns/pieces.hpp \
     collectives/patterns/ring.hpp \
     collectives/patterns/tier.cpp \

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@
 namespace qpchain {
 
 class ChainBuilder;
+class CostModel;
+struct Layout;
 
 // What an algorithm promises about the order in which it combines the ranks' operands.
 enum class OperandOrder : std::uint8_t {
@@ -26,11 +29,16 @@ enum class OperandOrder : std::uint8_t {
 struct Algorithm {
     Collective collective;
     std::string_view name;
-    void (*build)(ChainBuilder&, const Call&);
+    // Null in `library`, which leaves the call to the MPI library.
+    void (*build)(ChainBuilder&, const Call&) = nullptr;
+    // Null if it is never the default for more than two ranks.
+    Layout (*estimate)(const CostModel&) = nullptr;
     OperandOrder order = OperandOrder::reproducible;
 };
 
+// Those that build chains. The first is the default for two ranks.
 std::span<const Algorithm> algorithms_of(Collective collective);
+const Algorithm& library_algorithm(Collective collective);
 
 // In any letter case. Throws an Error that lists the collective's algorithms.
 const Algorithm& find_algorithm(Collective collective, std::string_view name);
@@ -40,6 +48,13 @@ bool can_serve(const Algorithm& algorithm, const Call& call);
 
 // Throws an Error if the call contradicts itself or the algorithm cannot serve it.
 Chain build_chain(const Call& call, const Algorithm& algorithm);
+
+// Whether the two calls of a vector collective differ only in the lengths and places of their
+// blocks, none of which is empty in just one of them.
+bool differ_only_in_counts(const Call& first, const Call& second);
+// For two such calls: the algorithm's chain for one, made out of its chain for the other, which is
+// much quicker than building it. Nothing if their tasks differ.
+std::optional<Chain> refit_chain(Chain earlier, const Call& call, const Algorithm& algorithm);
 
 // The size that choices go by: the vector of a reduction, the message of a bcast, else one rank's
 // block (the mean one in allgatherv and reduce_scatter). It is 0 where ranks may see different
@@ -83,6 +98,8 @@ struct AlgorithmRules {
     }
 };
 
+// The `network_*` parameters.
+void declare_parameters(NetworkCosts& costs, Parameters& parameters);
 // The `<collective>_algorithm` parameters.
 void declare_parameters(AlgorithmRules& rules, Parameters& parameters);
 

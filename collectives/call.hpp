@@ -23,6 +23,17 @@ struct Block {
 // A neighbour that is MPI_PROC_NULL.
 inline constexpr Rank no_rank = -1;
 
+// What the choice of an algorithm and of its shape assumes about the network. Only the ratios
+// matter. docs/simulation.md gives the sources of the defaults.
+struct NetworkCosts {
+    std::uint32_t latency = 950;      // ns
+    std::uint32_t overhead = 135;     // ns of a rank's time for each message, at each end
+    std::uint32_t gap = 60;           // ns of a node's port for each message
+    std::uint32_t bandwidth = 25000;  // MB/s of a node's port, in each direction
+
+    bool operator==(const NetworkCosts&) const = default;
+};
+
 // Sizes are packed bytes. A field that the collective does not use keeps its default.
 //
 //   collective                 bytes               send_blocks     receive_blocks
@@ -68,6 +79,7 @@ struct Call {
     std::vector<Rank> sources{};
     // Null stands for one node with one domain.
     std::shared_ptr<const Topology> topology{};
+    NetworkCosts network{};
 
     bool operator==(const Call&) const = default;
 };

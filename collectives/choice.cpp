@@ -1,7 +1,40 @@
 #include "collectives/algorithms.hpp"
-#include "collectives/defaults.hpp"
+#include "collectives/model/cost_model.hpp"
+#include "support/bytes.hpp"
 
 namespace qpchain {
+
+namespace {
+
+// Two ranks have their rings to themselves, and those beat the board. These defaults are measured.
+Choice default_for_two(const Call& call) {
+    const bool has_two_nodes = call.topology && call.topology->node_count() == 2;
+    if (call.collective == Collective::allreduce && has_two_nodes && call.bytes >= 2 * MiB) {
+        return {&find_algorithm(call.collective, "reduce_scatter_allgather"),
+                "long message between two nodes: each reduces half"};
+    }
+    return {&algorithms_of(call.collective).front(),
+            "at most two ranks: one message is all it takes"};
+}
+
+Choice default_choice(const Call& call) {
+    const std::span<const Algorithm> algorithms = algorithms_of(call.collective);
+    if (algorithms.size() == 1) return {&algorithms.front(), "the only algorithm"};
+    if (call.size <= 2) return default_for_two(call);
+    const CostModel model(call);
+    const Algorithm* best = &algorithms.front();
+    Picoseconds least = never;
+    for (const Algorithm& algorithm : algorithms) {
+        if (algorithm.estimate == nullptr || !can_serve(algorithm, call)) continue;
+        if (const Picoseconds time = algorithm.estimate(model).time; time < least) {
+            least = time;
+            best = &algorithm;
+        }
+    }
+    return {best, "the least estimated time"};
+}
+
+}  // namespace
 
 bool ranks_agree_on_bytes(Collective collective) {
     return collective < Collective::neighbor_allgather && collective != Collective::gatherv &&

@@ -34,7 +34,7 @@ Rule parse_rule(Collective collective, std::string_view text) {
         try {
             rule.algorithm = &find_algorithm(collective, fields.front());
         } catch (const Error&) {
-            throw Error("use one of " + valid_names(collective));
+            throw Error(cat("use one of ", valid_names(collective), ", library"));
         }
     }
     std::string seen;
@@ -108,14 +108,26 @@ std::string format_rules(std::span<const Rule> rules) {
     return entries.empty() ? "auto" : join(entries, ",");
 }
 
+void declare_parameters(NetworkCosts& costs, Parameters& parameters) {
+    const auto add = [&](const char* name, std::uint32_t& value, std::uint64_t least,
+                         const char* what) {
+        parameters.push_back(same_on_all_ranks(number_parameter(
+            name, value, least, 10'000'000, cat("For the choice of algorithms: ", what))));
+    };
+    add("network_latency", costs.latency, 0, "the network's latency, in ns");
+    add("network_overhead", costs.overhead, 0, "a rank's time for each message, in ns");
+    add("network_gap", costs.gap, 0, "a port's time for each message, in ns");
+    add("network_bandwidth", costs.bandwidth, 1, "a node's bandwidth, in MB/s");
+}
+
 void declare_parameters(AlgorithmRules& rules, Parameters& parameters) {
     for (std::size_t index = 0; index < collective_count; ++index) {
         const auto collective = static_cast<Collective>(index);
         parameters.push_back(same_on_all_ranks(
             {cat(name_of(collective), "_algorithm"), format_rules(rules[collective]),
              cat("Algorithm for ", name_of(collective), " in all its forms (",
-                 valid_names(collective), "), or up to ", max_rules, " rules NAME",
-                 ranks_agree_on_bytes(collective) ? "[:bytes=A-B]" : "",
+                 valid_names(collective), "), library for the component below, or up to ",
+                 max_rules, " rules NAME", ranks_agree_on_bytes(collective) ? "[:bytes=A-B]" : "",
                  "[:ranks=A-B] separated by commas, of which the first that matches decides"),
              [&rules, collective](std::string_view text) {
                  rules[collective] = parse_rules(collective, text);

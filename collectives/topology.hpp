@@ -1,6 +1,7 @@
-// Where a communicator's ranks run: on which node, and in which cache or NUMA domain of it.
+// Where a communicator's ranks run: on which node, and in which socket, NUMA node and cache of it.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -9,6 +10,18 @@
 
 namespace qpchain {
 
+// Labels for the parts of a node that a rank runs in. A domain is the ranks that are equal in all.
+struct Locality {
+    Locality(std::uint32_t of_cache = 0, std::uint32_t of_numa = 0, std::uint32_t of_socket = 0)
+        : socket(of_socket), numa(of_numa), cache(of_cache) {}
+
+    auto operator<=>(const Locality&) const = default;
+
+    std::uint32_t socket;
+    std::uint32_t numa;
+    std::uint32_t cache;
+};
+
 // Nodes, and the domains of each, are numbered in the order of their lowest ranks. A rank knows
 // the domains of its own node only, so nothing that another node must agree on may depend on them.
 class Topology {
@@ -16,7 +29,8 @@ public:
     struct Node {
         std::vector<Rank> ranks;                 // ascending
         std::vector<std::vector<Rank>> domains;  // each ascending
-        // Each domain is an unbroken run of `ranks`.
+        std::vector<Locality> localities;        // by domain
+        // Each domain, NUMA node and socket is an unbroken run of `ranks`.
         bool domains_in_rank_order = true;
     };
     struct Seat {
@@ -28,7 +42,8 @@ public:
 
     // Labels are arbitrary; those of domains need differ only within a node. Throws an Error
     // unless both lists have the same, nonzero length.
-    Topology(std::vector<std::uint32_t> node_of_rank, std::vector<std::uint32_t> domain_of_rank);
+    Topology(const std::vector<std::uint32_t>& node_of_rank,
+             const std::vector<Locality>& localities);
 
     Rank size() const { return static_cast<Rank>(seats_.size()); }
     Rank node_count() const { return static_cast<Rank>(nodes_.size()); }
@@ -38,6 +53,7 @@ public:
     // How many ranks the nodes before this one hold; `index` may be node_count().
     Rank ranks_before(Rank index) const { return ranks_before_[static_cast<std::size_t>(index)]; }
     Rank smallest_node() const { return smallest_node_; }
+    Rank largest_node() const { return largest_node_; }
     // Each node holds consecutive ranks.
     bool nodes_in_rank_order() const { return nodes_in_rank_order_; }
 
@@ -46,6 +62,7 @@ private:
     std::vector<Seat> seats_;
     std::vector<Rank> ranks_before_{0};
     Rank smallest_node_ = 0;
+    Rank largest_node_ = 0;
     bool nodes_in_rank_order_ = true;
 };
 

@@ -12,6 +12,7 @@ int error_code_of(qpchain::Outcome outcome) {
         case qpchain::Outcome::mismatch: return MPI_ERR_NOT_SAME;
         case qpchain::Outcome::bad_arguments: return MPI_ERR_ARG;
         case qpchain::Outcome::out_of_memory: return MPI_ERR_NO_MEM;
+        case qpchain::Outcome::passed_down: return qpchain_passed_down;
         case qpchain::Outcome::peer_aborted:
         case qpchain::Outcome::endpoint_failed: break;
     }

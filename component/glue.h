@@ -20,6 +20,9 @@ struct qpchain_pending_call;
 
 /* ---- Calls ---- */
 
+/* In place of an error code: the call is for the component below, and nothing has been done. */
+enum { qpchain_passed_down = -1000 };
+
 int qpchain_run(struct qpchain_communicator* communicator,
                 const struct qpchain_arguments* arguments);
 
@@ -51,6 +54,9 @@ enum qpchain_counter {
 /* False if Open MPI refuses one. */
 bool qpchain_register_parameters(void);
 int qpchain_priority(void);
+/* Makes a file that may become the node's board, and returns its address as text for the node's
+ * other processes. Null if there is none. */
+const char* qpchain_make_board_file(void);
 int qpchain_job_begin(const struct qpchain_process* process);
 /* Stops the job if those two have met a malformed parameter. */
 void qpchain_stop_if_misconfigured(void);
@@ -62,6 +68,8 @@ void qpchain_job_end(void);
 int qpchain_progress(void);
 unsigned long long qpchain_read_counter(enum qpchain_counter counter);
 bool qpchain_reports(void);
+/* Whether any rule names the algorithm `library`. */
+bool qpchain_passes_calls_down(void);
 void qpchain_count_fallback(enum qpchain_collective collective, enum qpchain_form form,
                             const char* reason);
 
@@ -70,6 +78,7 @@ void qpchain_ompi_abort(void);
 /* These return a string to free, or null if the launcher does not say. */
 char* qpchain_ompi_host_of(uint32_t process);
 char* qpchain_ompi_locality_of(uint32_t process);
+char* qpchain_ompi_board_of(uint32_t process);
 /* 0 if the process has not loaded qpchain, or has turned it off. */
 uint32_t qpchain_ompi_pid_of(uint32_t process);
 

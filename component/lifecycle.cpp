@@ -45,6 +45,23 @@ int parse_priority() {
     return priority;
 }
 
+// Returns the lines that peers must share, or throws as apply_values does.
+std::string read_settings(Settings& settings) {
+    std::vector<std::string> values;
+    for (std::size_t i = 1; i < parameter_count; ++i) values.push_back(value_at(i));
+    return apply_values(settings, values);
+}
+
+// It is made before the job, in time for Open MPI's exchange among all processes.
+struct PublishedBoard {
+    explicit PublishedBoard(const std::string& directory) : file(directory) {}
+
+    shm::BoardFile file;
+    shm::BoardAddress address = file.address();
+    std::string text = cat(address.process, ' ', address.descriptor, ' ', address.inode);
+};
+PublishedBoard* published_board = nullptr;
+
 struct Job {
     Job(const qpchain_process& process, Settings settings, std::string agreed_settings)
         : library(process),
@@ -106,17 +123,26 @@ int qpchain_priority(void) {
     }
 }
 
+const char* qpchain_make_board_file(void) {
+    try {
+        qpchain::Settings settings;
+        qpchain::read_settings(settings);
+        if (qpchain::published_board == nullptr && settings.lists(qpchain::TransportKind::shm))
+            qpchain::published_board = new qpchain::PublishedBoard(settings.shm.directory);
+    } catch (const std::exception&) {
+        // A bad parameter is reported when the job begins, and a bad directory by the transport.
+    }
+    return qpchain::published_board != nullptr ? qpchain::published_board->text.c_str() : nullptr;
+}
+
 int qpchain_job_begin(const qpchain_process* process) {
     return without_exceptions([process] {
-        std::vector<std::string> values;
-        for (std::size_t i = 1; i < qpchain::parameter_count; ++i)
-            values.push_back(qpchain::value_at(i));
         qpchain::Settings settings;
         std::string agreed;
         std::string refusal;
         try {
             qpchain::parse_priority();
-            agreed = apply_values(settings, values);
+            agreed = qpchain::read_settings(settings);
         } catch (const qpchain::Error& error) {
             refusal = error.what();
             settings = {};
@@ -146,6 +172,7 @@ void qpchain_job_shut_down(void) {
 void qpchain_job_end(void) {
     without_exceptions([] { current_job->context.print_report(); });
     delete std::exchange(current_job, nullptr);
+    delete std::exchange(qpchain::published_board, nullptr);
 }
 
 int qpchain_progress(void) {
@@ -168,6 +195,16 @@ unsigned long long qpchain_read_counter(qpchain_counter counter) {
 
 bool qpchain_reports(void) {
     return current_job->context.settings().report;
+}
+
+bool qpchain_passes_calls_down(void) {
+    const auto names_library = [](const qpchain::Rule& rule) {
+        return rule.algorithm != nullptr && rule.algorithm->build == nullptr;
+    };
+    const auto& all = current_job->context.settings().algorithms.by_collective;
+    return std::any_of(all.begin(), all.end(), [&](const std::vector<qpchain::Rule>& rules) {
+        return std::any_of(rules.begin(), rules.end(), names_library);
+    });
 }
 
 void qpchain_count_fallback(qpchain_collective collective, qpchain_form form, const char* reason) {

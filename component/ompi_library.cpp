@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <sstream>
 #include <tuple>
 
 namespace qpchain {
@@ -122,14 +123,20 @@ std::string OmpiLibrary::binding_of(PeerId peer) {
     return locality_field(adopt_text(qpchain_ompi_locality_of(peer)), "HT");
 }
 
-std::uint32_t OmpiLibrary::domain_of(PeerId peer) {
-    if (const auto known = domains_.find(peer); known != domains_.end()) return known->second;
+std::optional<shm::BoardAddress> OmpiLibrary::board_of(PeerId peer) {
+    std::istringstream text(adopt_text(qpchain_ompi_board_of(peer)));
+    shm::BoardAddress address;
+    if (text >> address.process >> address.descriptor >> address.inode) return address;
+    return std::nullopt;
+}
+
+Locality OmpiLibrary::locality_of(PeerId peer) {
+    if (const auto known = localities_.find(peer); known != localities_.end()) return known->second;
     const std::string locality = adopt_text(qpchain_ompi_locality_of(peer));
-    std::uint64_t label = 0;
-    for (const char c : cat(locality_field(locality, "NM"), ':', locality_field(locality, "L3"))) {
-        label = mix(label, static_cast<unsigned char>(c));
-    }
-    return domains_[peer] = static_cast<std::uint32_t>(label);
+    const auto label = [&locality](std::string_view kind) {
+        return static_cast<std::uint32_t>(hash_of(locality_field(locality, kind)));
+    };
+    return localities_[peer] = {label("L3"), label("NM"), label("SK")};
 }
 
 PeerLocation OmpiLibrary::locate(PeerId peer) {
@@ -146,7 +153,9 @@ TopologyDigest OmpiLibrary::digest_topology() {
     std::unordered_map<std::uint32_t, PeerId> lowest_on;
     for (PeerId peer = 0; peer < process_.job_size; ++peer) {
         digest.nodes = mix(digest.nodes, lowest_on.try_emplace(node_of(peer), peer).first->second);
-        if (is_local(peer)) digest.own_domains = mix(digest.own_domains, domain_of(peer));
+        if (!is_local(peer)) continue;
+        const auto [socket, numa, cache] = locality_of(peer);
+        digest.own_domains = mix(mix(mix(digest.own_domains, socket), numa), cache);
     }
     return digest;
 }

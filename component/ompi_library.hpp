@@ -29,8 +29,9 @@ public:
     PeerLocation locate(PeerId peer) override;
     TopologyDigest digest_topology() override;
     std::uint32_t node_of(PeerId peer) override;
-    std::uint32_t domain_of(PeerId peer) override;
+    Locality locality_of(PeerId peer) override;
     std::string binding_of(PeerId peer) override;
+    std::optional<shm::BoardAddress> board_of(PeerId peer) override;
 
     qpchain_type_layout layout_of(qpchain_handle type) const override;
     std::optional<Element> element_of(qpchain_handle type) const override;
@@ -60,7 +61,7 @@ private:
     // A node's label is the first of its processes that was asked about.
     std::unordered_map<std::string, PeerId> first_seen_on_;
     std::vector<std::optional<std::uint32_t>> nodes_;
-    std::unordered_map<PeerId, std::uint32_t> domains_;
+    std::unordered_map<PeerId, Locality> localities_;
 };
 
 }  // namespace qpchain

@@ -37,17 +37,21 @@ Context::Context(MpiLibrary& library, const qpchain_process& process, Settings s
       process_(process),
       settings_(for_process(std::move(settings), process)),
       engine_(settings_.engine, network_setup(std::move(agreed_settings)), library),
-      groups_(library, process.rank) {
+      groups_(library, process.rank),
+      may_join_board_(process.local_size > 1 && settings_.lists(TransportKind::shm)) {
     if (settings_.progress != ProgressMode::in_calls) {
         engine_.enable_progress_thread([this] { return place_progress_thread(); });
     }
+    // The sooner the better: until then, the others reach this process by queue pairs.
+    join_board(Engine::Guard(engine_));
 }
 
 NetworkSetup Context::network_setup(std::string agreed_settings) {
     NetworkSetup setup{.self = process_.rank,
                        .job_size = process_.job_size,
                        .table = settings_.table,
-                       .agreed_settings = std::move(agreed_settings)};
+                       .agreed_settings = std::move(agreed_settings),
+                       .allows_early = settings_.lists(TransportKind::pml)};
     if (settings_.verbose) setup.trace = [this](const std::string& line) { library_.print(line); };
     for (const TransportKind kind : settings_.transports) {
         setup.transports.push_back({.name = name_of(kind),
@@ -64,6 +68,21 @@ std::vector<PeerId> Context::local_peers() const {
         if (library_.node_of(peer) == library_.node_of(process_.rank)) peers.push_back(peer);
     }
     return peers;
+}
+
+void Context::join_board(const Engine::Guard& guard) {
+    if (!may_join_board_) return;
+    std::vector<PeerId> peers = local_peers();
+    const std::optional<shm::BoardAddress> address = library_.board_of(peers.front());
+    if (!address) return;
+    may_join_board_ = false;
+    try {
+        guard.join_board(settings_.shm, *address, std::move(peers));
+    } catch (const Error& error) {
+        if (settings_.verbose)
+            library_.print(
+                cat("rank ", process_.rank, " is not on its node's board: ", error.what()));
+    }
 }
 
 std::unique_ptr<Transport> Context::open(TransportKind kind, OobQueue& oob) {
@@ -101,7 +120,8 @@ void Context::shut_down() {
 void Context::print_report() {
     if (topology_line_.empty()) return;
     const Engine::Guard guard(engine_);
-    for (const std::string& line : statistics_.report_lines(guard.network(), guard.counters()))
+    for (const std::string& line :
+         statistics_.report_lines(guard.network(), guard.board(), guard.counters()))
         library_.print(line);
     library_.print(topology_line_);
 }

@@ -20,6 +20,12 @@ public:
     Statistics& statistics() { return statistics_; }
     GroupTable& groups() { return groups_; }
 
+    // Comes before any plan is made, since a plan made without the board would never look there.
+    void finish_joining(const Engine::Guard& guard) {
+        join_board(guard);
+        may_join_board_ = false;
+    }
+
     // Ends the progress thread and all use of the library, but for printing.
     void shut_down();
     // After that, if the report is wanted from this rank.
@@ -27,6 +33,8 @@ public:
 
 private:
     NetworkSetup network_setup(std::string agreed_settings);
+    // Does nothing if the board's address is not yet known.
+    void join_board(const Engine::Guard& guard);
     std::vector<PeerId> local_peers() const;
     std::unique_ptr<Transport> open(TransportKind kind, OobQueue& oob);
     std::optional<ThreadPlacement> place_progress_thread();
@@ -37,6 +45,7 @@ private:
     Engine engine_;
     Statistics statistics_;
     GroupTable groups_;
+    bool may_join_board_;
     std::string topology_line_;
 };
 

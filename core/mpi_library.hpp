@@ -5,10 +5,12 @@
 #include <optional>
 
 #include "collectives/call.hpp"
+#include "collectives/topology.hpp"
 #include "core/arguments.h"
 #include "core/settings.hpp"
 #include "engine/host/kernels/kernels.hpp"
 #include "engine/runtime.hpp"
+#include "transport/shm/board.hpp"
 
 namespace qpchain {
 
@@ -29,9 +31,12 @@ public:
     // Where the job's processes run. The labels are arbitrary, and the last two are asked only
     // about this node's processes. The caller holds the engine's guard.
     virtual std::uint32_t node_of(PeerId peer) = 0;
-    virtual std::uint32_t domain_of(PeerId peer) = 0;
+    virtual Locality locality_of(PeerId peer) = 0;
     // As in NodeAssignment::bindings.
     virtual std::string binding_of(PeerId peer) = 0;
+    // Of the BoardFile that a process of this node has made. Nothing if it has none, or has not yet
+    // said so.
+    virtual std::optional<shm::BoardAddress> board_of(PeerId peer) = 0;
 
     virtual qpchain_type_layout layout_of(qpchain_handle type) const = 0;
     // Nothing unless the type is predefined and the kernels know it.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <list>
 
+#include "collectives/algorithms.hpp"
 #include "core/binding.hpp"
 #include "core/report.hpp"
 
@@ -11,10 +12,17 @@ namespace qpchain {
 
 // A plan, and what running it adds to the statistics.
 struct Prepared {
-    std::shared_ptr<Plan> plan;  // null if the call is empty
+    std::shared_ptr<Plan> plan;  // null if the call is empty, or is passed down
     std::uint64_t* calls = nullptr;
     std::uint64_t bytes_sent = 0;
     Clearance clearance{};
+    const Algorithm* algorithm = nullptr;
+
+    // What the call comes to if it has no plan.
+    Outcome outcome_without_plan() const {
+        return algorithm != nullptr && algorithm->build == nullptr ? Outcome::passed_down
+                                                                   : Outcome::success;
+    }
 
     void count_call(Statistics& statistics) const {
         ++*calls;
@@ -113,6 +121,7 @@ public:
         ArraysCopy send_arrays;
         ArraysCopy receive_arrays;
         Shape shape;
+        bool has_been_found = false;
     };
 
     [[gnu::always_inline]] const Prepared* find(const qpchain_arguments& arguments) {
@@ -122,6 +131,24 @@ public:
     Entry* find(const Shape& shape) {
         return find_if([&shape](const Entry& entry) { return entry.shape == shape; });
     }
+
+    // An idle plan that has served one call only, whose counts are all that differs. Counts that
+    // have changed once will probably change again.
+    Entry* find_to_refit(const Shape& shape, const Algorithm& algorithm) {
+        const auto latest = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+            return entry.prepared.algorithm == &algorithm && !entry.has_been_found &&
+                   entry.prepared.plan.use_count() == 1 &&
+                   differ_only_in_counts(entry.shape.call, shape.call);
+        });
+        if (latest == entries_.end()) return nullptr;
+        entries_.splice(entries_.begin(), entries_, latest);
+        tasks_ -= tasks_of(*latest);
+        latest->key = {};
+        return &*latest;
+    }
+    // One of these must follow.
+    void keep_refitted() { tasks_ += tasks_of(entries_.front()); }
+    void drop_refitted() { entries_.pop_front(); }
 
     Entry& add(const Shape& shape, Prepared prepared) {
         entries_.push_front({{}, std::move(prepared), {}, {}, shape});
@@ -166,6 +193,7 @@ private:
         for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
             if (!matches(*entry)) continue;
             if (entry != entries_.begin()) entries_.splice(entries_.begin(), entries_, entry);
+            entry->has_been_found = true;
             return &*entry;
         }
         return nullptr;

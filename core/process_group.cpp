@@ -34,12 +34,13 @@ void GroupTable::release(const void* library_group) {
 const std::shared_ptr<const Topology>& GroupTable::topology_of(ProcessGroup& group) {
     if (group.topology) return group.topology;
     std::vector<std::uint32_t> nodes;
-    std::vector<std::uint32_t> domains;
+    std::vector<Locality> domains;
     for (const PeerId peer : group.peers) {
         nodes.push_back(library_.node_of(peer));
-        domains.push_back(nodes.back() == library_.node_of(self_) ? library_.domain_of(peer) : 0);
+        domains.push_back(nodes.back() == library_.node_of(self_) ? library_.locality_of(peer)
+                                                                  : Locality());
     }
-    return group.topology = std::make_shared<Topology>(std::move(nodes), std::move(domains));
+    return group.topology = std::make_shared<Topology>(nodes, domains);
 }
 
 std::uint64_t GroupTable::name_communicator(std::uint64_t context, const ProcessGroup& group) {

@@ -3,30 +3,40 @@
 namespace qpchain {
 namespace {
 
-void report_interface(const Network& network, const Interface& interface,
+// Early endpoints count as pml.
+void report_interface(const Network& network, const Interface& interface, const NodeBoard* board,
                       std::vector<std::string>& lines) {
     const std::string lead = cat("transport=", interface.source().name);
-    bool used = false;
+    const std::size_t lines_before = lines.size();
     for (std::size_t role = 0; role < role_count; ++role) {
         Traffic total;
         std::size_t peers = 0;
-        for (const std::unique_ptr<Endpoint>& endpoint : network.endpoints()) {
-            const Channel& channel = endpoint->channel(static_cast<Role>(role));
+        const auto add = [&](const Endpoint& endpoint) {
+            const Channel& channel = endpoint.channel(static_cast<Role>(role));
             const Interface* port = channel.interface_if_any();
-            if (port == nullptr || port->source().name != interface.source().name ||
-                (!channel.is_open() && channel.traffic().messages == 0))
-                continue;
+            if (port == nullptr || port->source().name != interface.source().name) return false;
             total.messages += channel.traffic().messages;
             total.bytes += channel.traffic().bytes;
-            ++peers;
+            return channel.traffic().messages > 0 || (channel.is_open() && !endpoint.is_early());
+        };
+        for (const std::unique_ptr<Endpoint>& endpoint : network.endpoints()) {
+            const bool was_early =
+                endpoint->early_if_any() != nullptr && add(*endpoint->early_if_any());
+            if (add(*endpoint) || was_early) ++peers;
         }
         if (peers == 0) continue;
-        used = true;
         lines.push_back(cat(lead, " role=", network.table().roles[role].name, " messages=",
                             total.messages, " bytes=", total.bytes, " peers=", peers));
     }
-    if (!used) return;
-    const TransportCounters counters = interface.counters();
+    if (board != nullptr && interface.source().same_node_only &&
+        board->writer.posts() + board->reads > 0) {
+        lines.push_back(cat(lead, " role=board messages=", board->writer.posts(),
+                            " bytes=", board->writer.posted_bytes(), " peers=", board->size() - 1,
+                            " reads=", board->reads));
+    }
+    if (lines.size() == lines_before) return;
+    const TransportCounters counters =
+        interface.transport() != nullptr ? interface.counters() : TransportCounters();
     lines.push_back(cat(lead, " work_requests=", counters.work_requests, " doorbells=",
                         counters.doorbells, " registrations=", counters.registrations,
                         " registration_hits=", counters.registration_hits,
@@ -41,7 +51,7 @@ std::uint64_t Statistics::all_calls() const {
     return total;
 }
 
-std::vector<std::string> Statistics::report_lines(const Network& network,
+std::vector<std::string> Statistics::report_lines(const Network& network, const NodeBoard* board,
                                                   const EngineCounters& engine) const {
     std::vector<std::string> lines;
     for (const auto& [key, count] : calls_) {
@@ -56,7 +66,7 @@ std::vector<std::string> Statistics::report_lines(const Network& network,
                             " reason=", reason));
     }
     for (const Interface& interface : network.interfaces())
-        report_interface(network, interface, lines);
+        report_interface(network, interface, board, lines);
     lines.push_back(cat("engine copied_bytes=", engine.copied_bytes,
                         " credit_stalls=", engine.credit_stalls, " cache_hits=", cache_hits,
                         " full_runs=", engine.runs));

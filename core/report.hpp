@@ -23,7 +23,7 @@ public:
     std::uint64_t all_calls() const;
 
     // Without the `qpchain: ` that begins each.
-    std::vector<std::string> report_lines(const Network& network,
+    std::vector<std::string> report_lines(const Network& network, const NodeBoard* board,
                                           const EngineCounters& engine) const;
 
     std::uint64_t bytes_sent = 0;

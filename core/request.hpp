@@ -15,7 +15,8 @@ public:
             if (label <= qpchain_side_label)
                 return team.start(arguments, label != 0, binding_, *this);
             alone_ = team.prepare_alone(arguments, label, false, binding_);
-            return team.start(alone_, binding_, *this);
+            const Outcome outcome = alone_.prepared.outcome_without_plan();
+            return outcome == Outcome::passed_down ? outcome : team.start(alone_, binding_, *this);
         });
     }
 
@@ -24,7 +25,7 @@ public:
                                bool reproducible) noexcept {
         return begin(team, arguments, Form::persistent, [&] {
             alone_ = team.prepare_alone(arguments, 0, reproducible, binding_);
-            return Outcome::success;
+            return alone_.prepared.outcome_without_plan();
         });
     }
     Outcome start_persistent() noexcept {

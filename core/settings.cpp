@@ -35,14 +35,11 @@ std::string parse_transports(Settings& settings, std::string_view text) {
 
 std::string comparable(const std::string& value) {
     if (value.size() <= longest_compared_value) return value;
-    std::uint64_t hash = 0;
-    for (const char c : value) hash = mix(hash, static_cast<unsigned char>(c));
-    return cat(value.substr(0, longest_compared_value), "... (hash ", hash, ")");
+    return cat(value.substr(0, longest_compared_value), "... (hash ", hash_of(value), ")");
 }
 
 void check_consistency(const Settings& settings) {
-    const bool has_verbs = std::find(settings.transports.begin(), settings.transports.end(),
-                                     TransportKind::verbs) != settings.transports.end();
+    const bool has_verbs = settings.lists(TransportKind::verbs);
     for (const RoleDescription& role : settings.table.roles) {
         if (!has_verbs &&
             role.requested_mode.value_or(ReceiveMode::per_peer) != ReceiveMode::per_peer) {
@@ -97,6 +94,7 @@ Parameters declare_parameters(Settings& settings) {
     declare_parameters(settings.table, parameters);
     declare_parameters(settings.engine, parameters);
     declare_parameters(settings.algorithms, parameters);
+    declare_parameters(settings.network, parameters);
     declare_parameters(settings.shm, parameters);
     declare_parameters(settings.verbs, parameters);
     declare_parameters(settings.ucx, parameters);

@@ -1,6 +1,7 @@
 // Every parameter of qpchain, and the transports they select. Needs nothing of Open MPI.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -23,6 +24,10 @@ std::string_view name_of(TransportKind kind);
 enum class ProgressMode : std::uint8_t { automatic, thread, in_calls };
 
 struct Settings {
+    bool lists(TransportKind kind) const {
+        return std::find(transports.begin(), transports.end(), kind) != transports.end();
+    }
+
     // In order of preference, whatever order the user gave.
     std::vector<TransportKind> transports{TransportKind::shm, TransportKind::verbs,
                                           TransportKind::ucx, TransportKind::pml};
@@ -35,6 +40,7 @@ struct Settings {
     SetupTable table;
     EngineOptions engine;
     AlgorithmRules algorithms;
+    NetworkCosts network;
     ShmOptions shm;
     VerbsOptions verbs;
     UcxOptions ucx;

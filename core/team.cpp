@@ -23,6 +23,38 @@ std::uint32_t blocking_stream_of(const qpchain_arguments& arguments) {
     return even ? even_neighbourhood_stream : blocking_stream;
 }
 
+std::uint64_t bytes_sent_by(const Chain& chain) {
+    std::uint64_t bytes = 0;
+    for (const Task& task : chain.tasks) {
+        if (task.kind == TaskKind::send && !task.is_bundle) bytes += task.bytes;
+        if (task.kind != TaskKind::bundle) continue;
+        for (const Parcel& parcel : chain.parcels_of(task))
+            bytes += parcel.bytes <= chain.longest_parcel ? parcel.bytes : 0;
+    }
+    return bytes;
+}
+
+// Null if no cached plan can be given the new counts.
+const Prepared* refit(PlanCache& plans, const Shape& shape, const Algorithm& algorithm) {
+    PlanCache::Entry* entry = plans.find_to_refit(shape, algorithm);
+    if (entry == nullptr) return nullptr;
+    Plan& plan = *entry->prepared.plan;
+    try {
+        if (auto chain = refit_chain(std::move(plan.chain), shape.call, algorithm)) {
+            plan.chain = std::move(*chain);
+            plan.executor.refit(plan);
+            entry->shape = shape;
+            entry->prepared.bytes_sent = bytes_sent_by(plan.chain);
+            plans.keep_refitted();
+            return &entry->prepared;
+        }
+    } catch (const std::exception&) {
+        // Building the chain afresh meets the same fault, and reports it.
+    }
+    plans.drop_refitted();
+    return nullptr;
+}
+
 // Clears a binding when a call ends, however it ends.
 class Clearing {
 public:
@@ -79,6 +111,7 @@ Team::CallSetup& Team::call_setup() {
         made->shape.call.rank = own_rank();
         made->shape.call.size = size();
         made->shape.call.topology = context_.groups().topology_of(*group_);
+        made->shape.call.network = context_.settings().network;
         call_setup_ = std::move(made);
     }
     return *call_setup_;
@@ -99,16 +132,20 @@ const Shape& Team::shape_of(const qpchain_arguments& arguments, bool reproducibl
     return shape;
 }
 
-Prepared Team::prepare(Engine::Guard& guard, const Shape& shape, Form form,
-                       const std::shared_ptr<Stream>& stream) {
-    const Algorithm& algorithm = *choose(shape.call, context_.settings().algorithms).algorithm;
-    Prepared prepared{nullptr,
-                      &context_.statistics().calls(shape.call.collective, form, algorithm.name)};
-    if (!stream) return prepared;
+const Algorithm& Team::algorithm_for(const Shape& shape) const {
+    return *choose(shape.call, context_.settings().algorithms).algorithm;
+}
+
+Prepared Team::prepare(Engine::Guard& guard, const Shape& shape, const Algorithm& algorithm,
+                       Form form, const std::shared_ptr<Stream>& stream) {
+    Prepared prepared{
+        .plan = nullptr,
+        .calls = &context_.statistics().calls(shape.call.collective, form, algorithm.name),
+        .algorithm = &algorithm};
+    if (!stream || algorithm.build == nullptr) return prepared;
+    context_.finish_joining(guard);
     prepared.plan = guard.bind(build_chain(shape.call, algorithm), shape.traits, stream);
-    for (const Task& task : prepared.plan->chain.tasks) {
-        if (task.kind == TaskKind::send) prepared.bytes_sent += task.bytes;
-    }
+    prepared.bytes_sent = bytes_sent_by(prepared.plan->chain);
     return prepared;
 }
 
@@ -133,23 +170,28 @@ Outcome Team::attempt(Engine::Guard& guard, Stream& stream, Collective collectiv
     }
 }
 
-std::shared_ptr<Plan> Team::plan_for(Engine::Guard& guard, const qpchain_arguments& arguments,
-                                     Form form, CachedStream& cached, Binding& binding) {
+const Prepared& Team::plan_for(Engine::Guard& guard, const qpchain_arguments& arguments, Form form,
+                               CachedStream& cached, Binding& binding) {
     const Shape& shape = shape_of(arguments, false, binding);
     PlanCache::Entry* entry = cached.plans.find(shape);
     if (entry != nullptr) {
         ++context_.statistics().cache_hits;
     } else {
+        const Algorithm& algorithm = algorithm_for(shape);
+        if (const Prepared* refitted = refit(cached.plans, shape, algorithm)) {
+            refitted->count_call(context_.statistics());
+            return *refitted;
+        }
         const bool skipped = shape.may_be_dropped(form);
-        entry = &cached.plans.add(shape,
-                                  prepare(guard, shape, form, skipped ? nullptr : cached.stream));
+        entry = &cached.plans.add(
+            shape, prepare(guard, shape, algorithm, form, skipped ? nullptr : cached.stream));
     }
     entry->prepared.count_call(context_.statistics());
     // Where there are devices, equal arguments can bring another kind of memory.
     if (entry->prepared.plan && binding.is_plain() && !context_.library().has_devices()) {
         entry->remember(arguments, binding.clearance());
     }
-    return entry->prepared.plan;
+    return entry->prepared;
 }
 
 Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
@@ -160,15 +202,17 @@ Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& argume
     }
     Binding& binding = call_setup().binding;
     const Clearing clearing(binding);
-    std::shared_ptr<Plan> plan;
+    Prepared prepared;
+    const std::shared_ptr<Plan>& plan = prepared.plan;
     Operands operands;
     Outcome outcome =
         attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
-            plan = plan_for(guard, arguments, Form::blocking, cached, binding);
+            prepared = plan_for(guard, arguments, Form::blocking, cached, binding);
             // Packing can take long, and other threads need not wait for it.
             if (plan) operands = guard.without_lock([&] { return binding.before_call({}); });
         });
-    if (outcome != Outcome::success || !plan) return outcome;
+    if (outcome != Outcome::success) return outcome;
+    if (!plan) return prepared.outcome_without_plan();
     outcome = context_.engine().run(guard, *plan, operands);
     if (outcome != Outcome::success) return outcome;
     return finish(binding, plan->traits.collective, Form::blocking);
@@ -225,15 +269,17 @@ Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Bin
             context_.engine().start(guard, *known->plan, plain_operands(arguments), completion);
             return Outcome::success;
         }
-        std::shared_ptr<Plan> plan;
+        Prepared prepared;
+        const std::shared_ptr<Plan>& plan = prepared.plan;
         Operands operands;
         const Outcome outcome =
             attempt(guard, *cached.stream, static_cast<Collective>(arguments.collective), [&] {
-                plan = plan_for(guard, arguments, Form::nonblocking, cached, binding);
+                prepared = plan_for(guard, arguments, Form::nonblocking, cached, binding);
                 binding.retain_objects();
                 if (plan) operands = operands_to_start(guard, *plan, binding);
             });
         if (outcome != Outcome::success) return outcome;
+        if (prepared.outcome_without_plan() == Outcome::passed_down) return Outcome::passed_down;
         if (plan) {
             context_.engine().start(guard, *plan, operands, completion);
             return Outcome::success;
@@ -263,7 +309,10 @@ LoneCall Team::prepare_alone(const qpchain_arguments& arguments, std::uint64_t l
         call.stream = guard.open_stream(key, *this, form);
     }
     try {
-        if (call.contradiction.empty()) call.prepared = prepare(guard, shape, form, call.stream);
+        if (call.contradiction.empty())
+            call.prepared = prepare(guard, shape, algorithm_for(shape), form, call.stream);
+        if (call.prepared.outcome_without_plan() == Outcome::passed_down)
+            call.prepared.count_call(context_.statistics());
     } catch (...) {
         if (call.stream) guard.close_stream(*call.stream);
         call.stream.reset();

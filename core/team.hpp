@@ -88,11 +88,11 @@ private:
     template <class Work>
     Outcome attempt(Engine::Guard& guard, Stream& stream, Collective collective, const Work& work);
     const Shape& shape_of(const qpchain_arguments& arguments, bool reproducible, Binding& binding);
-    // Null if the call is empty.
-    std::shared_ptr<Plan> plan_for(Engine::Guard& guard, const qpchain_arguments& arguments,
-                                   Form form, CachedStream& cached, Binding& binding);
-    Prepared prepare(Engine::Guard& guard, const Shape& shape, Form form,
-                     const std::shared_ptr<Stream>& stream);
+    const Prepared& plan_for(Engine::Guard& guard, const qpchain_arguments& arguments, Form form,
+                             CachedStream& cached, Binding& binding);
+    Prepared prepare(Engine::Guard& guard, const Shape& shape, const Algorithm& algorithm,
+                     Form form, const std::shared_ptr<Stream>& stream);
+    const Algorithm& algorithm_for(const Shape& shape) const;
     Operands operands_to_start(Engine::Guard& guard, const Plan& plan, Binding& binding);
     CallSetup& call_setup();
 

@@ -38,6 +38,9 @@ libengine_la_SOURCES = \
     engine/host/user_reduction.hpp \
     engine/options.hpp \
     engine/runtime.hpp \
+    engine/host/bundle_task.hpp \
+    engine/host/node_board.hpp \
+    engine/host/protocols/board.cpp \
     engine/host/protocols/rendezvous.cpp
 EXTRA_DIST += engine/host/protocols
 

@@ -98,10 +98,11 @@ void Engine::lock_for_caller() {
 // With too few cores the awaited rank is probably not running, so the call gives way on the inline
 // path: every turn that it gets then costs one look at a queue.
 bool Engine::yield_until_done(const Plan& plan, const Operands& operands) {
-    for (std::uint32_t yields = 0; host_executor_.can_retry_inline() && yields < inline_yields;
-         ++yields) {
+    for (std::uint32_t yields = 0; host_executor_.can_retry_inline() && yields < inline_yields;) {
+        const TaskId awaited = host_executor_.stopped_at();
         sched_yield();
         if (host_executor_.retry_inline(plan, operands, spins_)) return true;
+        yields = host_executor_.stopped_at() == awaited ? yields + 1 : 0;
     }
     return false;
 }
@@ -204,7 +205,8 @@ bool Engine::leave(Guard& guard) {
     const bool has_calls = executor().outstanding() > 0;
     busy_.store(has_calls || network.has_watched_endpoints() || has_outgoing,
                 std::memory_order_relaxed);
-    carries_data_oob_.store(network.oob().carries_queue_pairs(), std::memory_order_relaxed);
+    carries_data_oob_.store(network.oob().carries_queue_pairs() || guard.state().early_runs > 0,
+                            std::memory_order_relaxed);
     if (shared_ && !has_calls) shared_ = false;
     // Written once, so it may be read after the lock has gone.
     const std::string* misconfiguration =
@@ -248,6 +250,7 @@ bool Engine::progress_oob(bool has_outgoing) {
     } catch (const Error& error) {
         const Guard guard(*this);
         guard.network().fail_all(error.what());
+        if (guard.state().board) guard.state().board->withdraw();
         after_failure();
     }
     const bool worked = !events_.empty();

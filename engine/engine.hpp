@@ -38,6 +38,13 @@ public:
                                    std::shared_ptr<Stream> stream) const {
             return engine_.executor().bind(std::move(chain), traits, std::move(stream));
         }
+        void join_board(const ShmOptions& options, const shm::BoardAddress& address,
+                        std::vector<PeerId> processes) const {
+            const std::uint64_t digest = mix(network().digest(), network().topology().own_domains);
+            state().board.emplace(options, address, std::move(processes), network().self(), digest);
+        }
+        // Null if this process has not joined one.
+        const NodeBoard* board() const { return state().board ? &*state().board : nullptr; }
         Network& network() const { return state().network; }
         const EngineCounters& counters() const { return state().counters; }
 

@@ -40,9 +40,9 @@ struct Plan : std::enable_shared_from_this<Plan> {
     virtual ~Plan() = default;
 
     Executor& executor;
-    const Chain chain;
+    Chain chain;
     const CallTraits traits;
-    // The bytes that all tasks move.
+    // The bytes that all tasks move. A post counts once.
     std::uint64_t work_bytes = 0;
     // It is the host executor's, and short enough for the inline path.
     bool is_inline = false;
@@ -63,6 +63,8 @@ public:
 
     virtual std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
                                        std::shared_ptr<Stream> stream) = 0;
+    // For a plan that no call uses: the offsets and lengths in its chain have changed.
+    virtual void refit(Plan& plan) = 0;
     // If this throws std::bad_alloc, no completion follows.
     virtual void start(Plan& plan, const Operands& operands, Completion& completion) = 0;
     // One round of polling and advancing. True if anything happened.

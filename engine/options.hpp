@@ -11,6 +11,7 @@ struct EngineOptions {
     std::uint32_t run_ahead = 256 * KiB;
     std::uint32_t unexpected_bytes = 32 * MiB;
     std::uint32_t stall_seconds = 300;
+    std::uint32_t early_calls = 8;
     // Several application threads may call at once.
     bool concurrent_callers = false;
     // Ranks outnumber cores, so spinning only delays the rank that is awaited.
@@ -26,6 +27,10 @@ inline void declare_parameters(EngineOptions& options, Parameters& parameters) {
         number_parameter("unexpected_bytes", options.unexpected_bytes, 64 * KiB, 1 * GiB,
                          "Eager bytes that a process holds, from all its peers, for calls that it "
                          "has not started")));
+    parameters.push_back(number_parameter(
+        "early_calls", options.early_calls, 0, 1'000'000,
+        "Blocking calls that two ranks on different nodes may make over pml, if that is among the "
+        "transports, before they must be connected; they begin to connect after half as many"));
     parameters.push_back(number_parameter(
         "stall_seconds", options.stall_seconds, 0, 1'000'000,
         "Report, once, a collective that has made no progress for this long; 0 turns it off"));

@@ -61,6 +61,8 @@ enum class Outcome : std::uint8_t {
     peer_aborted,
     endpoint_failed,
     out_of_memory,
+    // The call is the MPI library's to make. Nothing has been done.
+    passed_down,
 };
 
 // Hears that a started call has ended. Called on an application thread, with no lock held.

@@ -34,6 +34,22 @@ bool Endpoint::failing_on_error(const Work& work) {
     return true;
 }
 
+Endpoint& Endpoint::early() {
+    if (early_) return *early_;
+    auto made = std::make_unique<Endpoint>(network_, peer_, index_, location_);
+    made->main_ = this;
+    made->failed_ = failed_;
+    const SetupTable& table = network_.table();
+    for (std::size_t index = 0; index < role_count && !failed_; ++index) {
+        const auto role = static_cast<Role>(index);
+        Channel& each = made->channel(role);
+        each.create(network_.early_interface(), table, role, table[role].per_peer, peer_);
+        each.queue_pair().connect(each.queue_pair().address());
+        each.open();
+    }
+    return *(early_ = std::move(made));
+}
+
 void Endpoint::start_connecting(Role role) {
     if (failed_) return;
     handshake_.want(role);
@@ -151,6 +167,8 @@ void Endpoint::flush() {
 void Endpoint::fail(std::string_view cause) {
     if (std::exchange(failed_, true)) return;
     for (Channel& each : channels_) each.close();
+    if (is_early()) return main_->fail(cause);
+    if (early_) early_->fail(cause);
     try {
         failure_ = cause;
         handshake_.send_disconnect(cause);

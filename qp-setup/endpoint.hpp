@@ -62,6 +62,13 @@ public:
         start_connecting(role);
         return false;
     }
+    // A second set of channels to the same peer, on the MPI library's point-to-point. They need no
+    // handshake, so a pair's first calls can use them. The two endpoints fail together.
+    Endpoint& early();
+    Endpoint* early_if_any() const { return early_.get(); }
+    bool is_early() const { return main_ != this; }
+    Endpoint& main() const { return *main_; }
+
     bool carries_control() const {
         return channel(Role::sync).is_open() && channel(Role::credit).is_open();
     }
@@ -109,6 +116,8 @@ private:
     std::size_t index_;
     PeerLocation location_;
     Handshake handshake_;
+    Endpoint* main_ = this;
+    std::unique_ptr<Endpoint> early_;
     std::uint32_t waiters_ = 0;
     bool watched_ = false;
     bool unread_ = false;

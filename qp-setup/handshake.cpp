@@ -36,6 +36,7 @@ void Handshake::want(Role role) {
         if ((each == role || network_.table()[each].connects_first) &&
             negotiation.step == Step::unwanted) {
             negotiation.step = Step::choosing;
+            negotiation.is_out_of_band = !endpoint_.carries_control();
             ++unfinished_;
         }
     }
@@ -145,6 +146,9 @@ bool Handshake::step(Role role) {
         case Step::confirming:
             // Until our verdict has left, a call could finish here and strand the peer.
             if (!was_sent(role)) return false;
+            // Credits and notices for the role must have a way.
+            if (!network_.table()[role].connects_first && !endpoint_.carries_control())
+                return false;
             endpoint_.channel(role).open();
             negotiation.step = Step::connected;
             network_.note_connection(endpoint_, role, negotiation.refusals);
@@ -158,7 +162,6 @@ bool Handshake::step(Role role) {
 
 bool Handshake::choose(Role role) {
     Negotiation& negotiation = negotiation_of(role);
-    if (!network_.table()[role].connects_first && !endpoint_.carries_control()) return false;
     if (negotiation.interface == reaches_.size()) {
         throw UnsupportedRequest(cat("no transport in ", parameter_prefix, "transports connects ",
                                      network_.describe_self(), " to ", endpoint_.describe_peer(),
@@ -314,7 +317,7 @@ void Handshake::send(Role role, HandshakeKind kind, Bytes body) {
         body = bytes_of_text(std::string_view(negotiation.own_refusal).substr(0, longest_refusal));
     }
     negotiation.last_sent =
-        network_.table()[role].connects_first
+        negotiation.is_out_of_band
             ? network_.oob().post(endpoint_.peer(), Topic::handshake, {bytes_of(header), body})
             : roles::control::send(endpoint_, Role::sync, ControlKind::handshake,
                                    {bytes_of(header), body});
@@ -322,7 +325,7 @@ void Handshake::send(Role role, HandshakeKind kind, Bytes body) {
 
 bool Handshake::was_sent(Role role) {
     const std::uint64_t last_sent = negotiation_of(role).last_sent;
-    return network_.table()[role].connects_first
+    return negotiation_of(role).is_out_of_band
                ? network_.oob().completed(endpoint_.peer()) >= last_sent
                : roles::control::is_sent(endpoint_.channel(Role::sync), last_sent);
 }

@@ -66,6 +66,8 @@ private:
     struct Negotiation {
         Step step = Step::unwanted;
         std::uint8_t interface = 0;
+        // Roles that are wanted at first contact do not wait for sync. Each end keeps to one way.
+        bool is_out_of_band = false;
         std::string own_refusal;
         std::uint64_t last_sent = 0;
         Fifo<Reply> replies;

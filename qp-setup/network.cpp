@@ -8,7 +8,11 @@ Network::Network(NetworkSetup setup, Directory& directory, EndpointListener& lis
     : setup_(std::move(setup)),
       directory_(directory),
       listener_(listener),
-      own_location_(directory.locate(setup_.self)) {
+      own_location_(directory.locate(setup_.self)),
+      settings_digest_(hash_of(setup_.agreed_settings)),
+      early_interface_({"pml", [this](OobQueue& oob) { return open_early_transport(oob, *this); }},
+                       setup_.table) {
+    early_interface_.open(oob_);
     interfaces_.reserve(setup_.transports.size());
     polled_.reserve(setup_.transports.size());
     for (const TransportSource& source : setup_.transports)
@@ -19,12 +23,12 @@ Network::Network(NetworkSetup setup, Directory& directory, EndpointListener& lis
 Endpoint& Network::endpoint_to(PeerId peer) {
     Endpoint*& endpoint = endpoints_by_peer_[peer];
     if (endpoint == nullptr) {
-        if (endpoints_.empty()) topology_ = directory_.digest_topology();
+        topology();
         endpoints_.push_back(
             std::make_unique<Endpoint>(*this, peer, endpoints_.size(), directory_.locate(peer)));
         endpoint = endpoints_.back().get();
         // Watching an endpoint then never allocates, so it is safe in the middle of anything.
-        watched_.reserve(endpoints_.capacity());
+        watched_.reserve(2 * endpoints_.capacity());
         // The peer's first OOB messages may have been lost with the rest.
         if (has_failed_)
             endpoint->fail("an earlier failure has closed all of this rank's endpoints");
@@ -40,6 +44,24 @@ Endpoint& Network::endpoint_to(PeerId peer) {
     return *endpoint;
 }
 
+const TopologyDigest& Network::topology() {
+    if (!topology_) topology_ = directory_.digest_topology();
+    return *topology_;
+}
+
+std::uint64_t Network::digest() {
+    return mix(settings_digest_, topology().nodes);
+}
+
+bool Network::admit(PeerId peer, std::uint64_t their_digest) {
+    Endpoint& endpoint = endpoint_to(peer);
+    // The handshake says what the difference is.
+    if (their_digest != digest()) endpoint.connect(Role::sync);
+    if (their_digest != digest() || endpoint.failed()) return false;
+    endpoint.early();
+    return true;
+}
+
 void Network::on_oob_message(OobMessage& message, Bytes body) {
     endpoint_to(message.peer).receive_handshake(body);
 }
@@ -52,6 +74,7 @@ bool Network::receive(Caller caller, bool drain) {
         interface->refill_shared_receives();
     }
     watch_ready();
+    if (early_interface_.transport()->poll(ready_peers_)) watch_ready(true);
     if (endpoints_.size() > watched_.size()) {
         if (++next_swept_ >= endpoints_.size()) next_swept_ = 0;
         watch(*endpoints_[next_swept_]);
@@ -67,12 +90,13 @@ void Network::poll(Transport& transport) {
     if (transport.poll(ready_peers_)) watch_ready();
 }
 
-void Network::watch_ready() {
+void Network::watch_ready(bool early) {
     for (const PeerId peer : ready_peers_) {
         const auto found = endpoints_by_peer_.find(peer);
         if (found == endpoints_by_peer_.end() || found->second == nullptr) continue;
-        watch(*found->second);
-        found->second->unread_ = true;
+        Endpoint& endpoint = early ? found->second->early() : *found->second;
+        watch(endpoint);
+        endpoint.unread_ = true;
     }
     ready_peers_.clear();
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "qp-setup/endpoint.hpp"
+#include "transport/pml/pml_transport.hpp"
 
 namespace qpchain {
 
@@ -26,6 +27,8 @@ struct NetworkSetup {
     std::vector<TransportSource> transports{};
     // Lines of name=value that peers must share.
     std::string agreed_settings{};
+    // Pairs may use the MPI library's point-to-point before they are connected.
+    bool allows_early = false;
     // If set, hears which transport each channel took, and why not an earlier one.
     std::function<void(const std::string&)> trace{};
 };
@@ -33,7 +36,7 @@ struct NetworkSetup {
 // The progress thread must not call the MPI library, which opening a transport may do.
 enum class Caller : std::uint8_t { application, progress_thread };
 
-class Network final : private OobReader {
+class Network final : private OobReader, private EarlyPeers {
 public:
     Network(NetworkSetup setup, Directory& directory, EndpointListener& listener);
 
@@ -68,8 +71,11 @@ public:
     PeerId self() const { return setup_.self; }
     const PeerLocation& own_location() const { return own_location_; }
     std::string describe_self() const { return describe_process(self(), own_location_); }
-    // Known once there is an endpoint.
-    const TopologyDigest& topology() const { return topology_; }
+    // The first call of either must be on an application thread. Making an endpoint is one.
+    const TopologyDigest& topology();
+    std::uint64_t digest() override;
+    bool allows_early() const { return setup_.allows_early; }
+    Interface& early_interface() { return early_interface_; }
     std::uint32_t job_size() const { return setup_.job_size; }
     const std::string& agreed_settings() const { return setup_.agreed_settings; }
     EndpointListener& listener() { return listener_; }
@@ -90,14 +96,17 @@ public:
 private:
     void on_oob_message(OobMessage& message, Bytes body) override;
     void on_sent(PeerId /*peer*/) override {}
-    void watch_ready();
+    void watch_ready(bool early = false);
+    bool admit(PeerId peer, std::uint64_t their_digest) override;
 
     NetworkSetup setup_;
     Directory& directory_;
     EndpointListener& listener_;
     PeerLocation own_location_;
-    TopologyDigest topology_;
+    std::optional<TopologyDigest> topology_;
+    std::uint64_t settings_digest_;
     OobQueue oob_;
+    Interface early_interface_;
     std::vector<Interface> interfaces_;
     std::vector<Interface*> polled_;
     std::vector<std::unique_ptr<Endpoint>> endpoints_;

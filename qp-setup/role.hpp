@@ -78,8 +78,7 @@ struct RoleDescription {
     QueueShape shared;
     // What `receive_queues` asked for. Otherwise the job's size decides.
     std::optional<ReceiveMode> requested_mode;
-    // Connected at first contact, through the MPI library. Other roles are connected over sync,
-    // when first used.
+    // Connected at first contact. Other roles are connected when first used.
     bool connects_first = false;
 
     // Edits the attributes with which the transport makes the queue pair.

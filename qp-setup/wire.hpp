@@ -37,7 +37,7 @@ struct HandshakeHeader {
     std::uint8_t interface = 0;
     std::uint8_t flags = 0;
 
-    static constexpr std::uint32_t current_protocol = 2;
+    static constexpr std::uint32_t current_protocol = 3;
     static constexpr std::uint8_t refused = 1;
     static constexpr std::uint8_t can_share_receives = 2;
     // On a disconnect: the cause is a misconfiguration.

@@ -73,4 +73,10 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
     return x ^ (x >> 31);
 }
 
+constexpr std::uint64_t hash_of(std::string_view text) {
+    std::uint64_t hash = 0;
+    for (const char c : text) hash = mix(hash, static_cast<unsigned char>(c));
+    return hash;
+}
+
 }  // namespace qpchain

@@ -57,6 +57,7 @@ public:
         job_.require_valid();
         scenario_.collective = parse_collective(operands->front());
         scenario_.commutative = !non_commutative_;
+        scenario_.network = settings().network;
         scenario_.reproducible = scenario_.reproducible || settings().reproducible;
         try {
             topology_of(scenario_);

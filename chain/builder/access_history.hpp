@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory_resource>
 #include <vector>
 
 #include "chain/builder/region.hpp"
@@ -32,11 +33,13 @@ private:
         std::uint32_t readers = none;
     };
     // By first byte; each segment reaches to the next.
-    using Segments = std::map<std::uint64_t, Segment>;
+    using Segments = std::pmr::map<std::uint64_t, Segment>;
 
     static Segments::iterator cut(Segments& segments, std::uint64_t offset);
 
-    std::array<Segments, buffer_count> buffers_;
+    std::pmr::monotonic_buffer_resource memory_;
+    std::array<Segments, buffer_count> buffers_{Segments(&memory_), Segments(&memory_),
+                                                Segments(&memory_)};
     std::vector<Access> accesses_;
 };
 

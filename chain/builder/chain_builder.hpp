@@ -6,9 +6,13 @@
 // the data does not imply.
 //
 // An empty transfer is dropped, at both ends alike. A send to oneself and its wait become a copy.
+//
+// A rank's posts on its node's board are read one at a time, in the order in which they are written
+// here. So no reader of one may depend on a later one.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -64,9 +68,18 @@ struct Incoming {
     Combine combine = Combine::store;
 };
 
+// How a message travels, beside its peer. Both ends must say the same.
+struct Route {
+    // If not 0, by the node's board. No two of a sender's posts may have the same label.
+    std::uint32_t label = 0;
+    bool is_bundle = false;
+};
+
 class ChainBuilder {
 public:
     explicit ChainBuilder(Rank self) : self_(self) {}
+    // For refit(): the tasks that are added take the places of this chain's.
+    ChainBuilder(Rank self, Chain earlier);
 
     // Fresh scratch space, starting on a cache line.
     Region scratch(std::uint64_t bytes);
@@ -83,9 +96,23 @@ public:
     void wait_swapping(Rank peer, const Incoming& incoming, After after = {});
     void exchange(Rank peer, Region outgoing, const Incoming& incoming);
 
+    void send(Rank peer, Region source, Route route);
+    void wait(Rank peer, const Incoming& incoming, Route route);
+    // One post for all the readers, which must be other ranks and differ.
+    void post(std::span<const Rank> readers, Region source, Route route);
+    void post_signal(std::span<const Rank> readers, Route route, After after);
+    TaskId await_signal(Rank peer, Route route, After after);
+
     // Does nothing if the two are the same.
     void copy(Region target, Region source);
     void reduce(Region target, Region left, Region right);
+
+    // Returns the capacity that a bundle needs for each parcel.
+    std::uint64_t set_longest_parcel(std::uint64_t bytes);
+    // Empty blocks are left out.
+    void bundle(Region target, std::span<const Parcel> parcels);
+    void merge(Region target, Region bundles, std::uint32_t count);
+    void unbundle(Region source, std::span<const Parcel> parcels);
 
     std::size_t tasks() const { return chain_.tasks.size(); }
     // Transfers that were empty.
@@ -93,11 +120,17 @@ public:
 
     // Throws an Error if this rank's sends to itself do not pair up with its waits.
     Chain finish() &&;
+    // The earlier chain with the new offsets and lengths, if the tasks are otherwise the same. It
+    // keeps its edges, so the caller must know that the same ranges meet as before.
+    std::optional<Chain> refit() &&;
 
 private:
     TaskId add(Task task, Rank peer, After after, bool swapping = false);
-    void add_send(Rank peer, Region source, After after, std::uint32_t share);
-    void add_wait(Rank peer, const Incoming& incoming, After after, bool swapping);
+    TaskId replace_next(const Task& task, Rank peer);
+    void add_send(Rank peer, Region source, After after, std::uint32_t share, Route route = {});
+    void add_with_parcels(Task task, std::span<const Parcel> parcels);
+    void add_wait(Rank peer, const Incoming& incoming, After after, bool swapping,
+                  Route route = {});
     void number_steps();
     void link_successors();
 
@@ -110,6 +143,9 @@ private:
     std::size_t taken_from_self_ = 0;
     std::size_t dropped_ = 0;
     std::uint32_t shares_ = 0;
+    // While refitting: the tasks replaced so far, and whether all have been like the earlier ones.
+    std::optional<TaskId> replaced_;
+    bool fits_ = true;
 };
 
 }  // namespace qpchain

@@ -9,14 +9,6 @@
 
 namespace qpchain {
 
-inline bool is_outgoing(const Task& task) {
-    return task.kind == TaskKind::signal || task.kind == TaskKind::send;
-}
-
-inline bool has_peer(const Task& task) {
-    return is_outgoing(task) || task.kind == TaskKind::wait;
-}
-
 struct TaskOfRank {
     Rank rank = 0;
     TaskId task = 0;

@@ -27,13 +27,18 @@ struct Region {
 
 // Calls visit(region, writes) for all that a task touches, reads first.
 template <class Visit>
-void for_each_access(const Task& task, Visit visit) {
+void for_each_access(const Chain& chain, const Task& task, Visit visit) {
     if (task.bytes == 0) return;
     const auto at = [&task](Place place) { return Region{place.buffer, place.offset, task.bytes}; };
-    if (task.kind != TaskKind::wait || task.combine != Combine::store)
-        visit(at(task.source), false);
+    const bool stores = task.kind == TaskKind::wait && task.combine == Combine::store;
+    if (!stores && task.kind != TaskKind::bundle) visit(at(task.source), false);
     if (task.kind == TaskKind::reduce) visit(at(task.operand), false);
-    if (task.kind != TaskKind::send) visit(at(task.target), true);
+    for (const auto& [rank, place, bytes] : chain.parcels_of(task)) {
+        if (bytes <= chain.longest_parcel)
+            visit(Region{place.buffer, place.offset, bytes}, task.kind == TaskKind::unbundle);
+    }
+    if (task.kind != TaskKind::send && task.kind != TaskKind::unbundle)
+        visit(at(task.target), true);
 }
 
 }  // namespace qpchain

@@ -7,7 +7,8 @@
 //   fragment f + 1        a task takes its fragments in turn; an exchange edge lets a wait accept
 //                         one fragment more than has been sent; shared sends keep in step
 //   the first fragment,   a whole edge; the next step to the same peer, in case a transport
-//   after the last        carries one at a time
+//   after the last        carries one at a time; a rank's next post, in case its board has
+//                         room for one
 //
 // The rules are the same for every f, so the graph needs only two nodes a task. Around a cycle,
 // arcs of the second kind gain one fragment each, and an arc of the third loses any number. So for
@@ -130,6 +131,24 @@ private:
                 add(end(rank, first), begin(rank, id), Lag::next_fragment);
             }
             if (has_peer(task)) add_transfer(rank, id);
+        }
+        add_posts(rank);
+    }
+
+    void add_posts(Rank rank) {
+        const Chain& chain = chains_[static_cast<std::size_t>(rank)];
+        TaskId previous = 0;
+        TaskId previous_end = 0;
+        for (TaskId id = 0; id < chain.tasks.size(); ++id) {
+            if (chain.tasks[id].label == 0 || !is_outgoing(chain.tasks[id])) continue;
+            if (id < previous_end) {
+                add(begin(rank, previous), begin(rank, id), Lag::same_fragment);
+                continue;
+            }
+            for (TaskId each = previous; each < previous_end; ++each)
+                add(end(rank, each), begin(rank, id), Lag::whole_task);
+            previous = id;
+            previous_end = id + chain.post_length(id);
         }
     }
 

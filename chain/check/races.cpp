@@ -52,7 +52,7 @@ void freedom_from_races(const Chain& chain, Rank rank) {
             finished.inherit(id, whole ? ahead : finished, dependency.task);
             if (whole) finished.add(id, dependency.task);
         }
-        for_each_access(chain.tasks[id], [&](const Region& region, bool writes) {
+        for_each_access(chain, chain.tasks[id], [&](const Region& region, bool writes) {
             if (region.buffer != Buffer::send) touches.push_back({region, id, writes});
         });
     }

@@ -19,6 +19,7 @@ public:
         for (id_ = 0; id_ < chain_.tasks.size(); ++id_) {
             const Task& task = chain_.tasks[id_];
             check_step(task);
+            check_post(task);
             check_memory(task, element_bytes);
             check_edges(task);
         }
@@ -68,19 +69,39 @@ private:
         require(task.step < steps.size() && steps[task.step] == id_, "wrong step number");
     }
 
+    void check_post(const Task& task) {
+        if (task.label == 0 || !is_outgoing(task)) return;
+        const auto [first, is_new] = posts_.try_emplace(task.label, id_);
+        if (is_new) return;
+        const Task& before = chain_.tasks[id_ - 1];
+        require(is_outgoing(before) && before.label == task.label, "two posts have one label");
+        require(before.bytes == task.bytes && before.source == task.source &&
+                    (task.bytes == 0 || (task.share != 0 && task.share == before.share)),
+                "the readers of a post get different bytes");
+        const auto leading = chain_.dependencies_of(chain_.tasks[first->second]);
+        const auto own = chain_.dependencies_of(task);
+        require(std::equal(own.begin(), own.end(), leading.begin(), leading.end()),
+                "the sends of a post have different edges");
+        require(task.step == 0 || chain_.peers[task.peer].sends[task.step - 1] < first->second,
+                "a post has one reader twice");
+    }
+
     void check_memory(const Task& task, std::uint64_t element_bytes) const {
         require(task.kind == TaskKind::wait || (task.kind == TaskKind::signal) == (task.bytes == 0),
                 "signals are empty, and sends, copies and reduces are not");
         const bool reduces = task.kind == TaskKind::reduce || task.combine != Combine::store;
         require(!reduces || task.bytes % element_bytes == 0, "reduces part of an element");
 
+        require(std::size_t{task.first_parcel} + chain_.parcels_of(task).size() <=
+                    chain_.parcels.size(),
+                "its parcels lie outside the list");
         const Region target{task.target.buffer, task.target.offset, task.bytes};
-        for_each_access(task, [&](const Region& region, bool writes) {
+        for_each_access(chain_, task, [&](const Region& region, bool writes) {
             require(region.end() > region.offset, "its range wraps around");
             require(region.buffer != Buffer::scratch || region.end() <= chain_.scratch_bytes,
                     "goes past the end of scratch");
             require(!writes || region.buffer != Buffer::send, "writes the send buffer");
-            if (writes || task.kind == TaskKind::send) return;
+            if (writes || task.kind == TaskKind::send || task.kind == TaskKind::unbundle) return;
             require(!region.overlaps(target) || (reduces && region == target),
                     "its target overlaps its source");
         });
@@ -98,6 +119,9 @@ private:
             require(
                 dependency.edge == Edge::whole || (before.bytes == task.bytes && task.bytes != 0),
                 "a fragment edge joins tasks of different lengths");
+            require(dependency.edge == Edge::whole ||
+                        (!handles_bundles(before) && !handles_bundles(task)),
+                    "a bundle has no fragments");
             require(dependency.edge != Edge::exchange ||
                         (before.kind == TaskKind::send && task.kind == TaskKind::wait &&
                          before.source == task.target),
@@ -115,6 +139,8 @@ private:
     std::vector<RecordedEdge> forward_;
     std::vector<RecordedEdge> backward_;
     std::map<std::uint32_t, const Task*> shares_;
+    // By label, the first task.
+    std::map<std::uint32_t, TaskId> posts_;
 };
 
 void check_matching(std::span<const Chain> chains, Rank rank) {
@@ -129,6 +155,8 @@ void check_matching(std::span<const Chain> chains, Rank rank) {
                             is_outgoing(task) ? "wait" : "send", " for it"));
         }
         const Task& theirs = chains[static_cast<std::size_t>(other->rank)].tasks[other->task];
+        if (theirs.label != task.label || theirs.is_bundle != task.is_bundle)
+            throw fault(rank, id, cat("rank ", other->rank, " expects it by another route"));
         if (theirs.bytes != task.bytes) {
             throw fault(
                 rank, id,

@@ -19,9 +19,18 @@ void learn(Started& known, const Started& news) {
     for (std::size_t i = 0; i < news.size(); ++i) known[i] |= news[i];
 }
 
+struct Bundled {
+    Rank from;
+    Rank to;
+    std::uint64_t bytes;
+    Value value;
+};
+using Bundle = std::vector<Bundled>;
+
 struct SentValues {
     bool arrived = false;
     Value value;
+    Bundle bundle;
     Started started;
 };
 
@@ -31,6 +40,8 @@ struct RankRun {
     TaskId next = 0;
     std::vector<SentValues> by_task;
     std::map<std::uint32_t, Value> shared;
+    // By their offsets in scratch.
+    std::map<std::uint64_t, Bundle> bundles;
 };
 
 class SymbolicRun {
@@ -118,14 +129,19 @@ private:
 
             Value outcome;
             try {
-                if (task.bytes != 0) outcome = execute(run, task, std::move(message.value));
+                if (handles_bundles(task)) {
+                    execute_on_bundles(rank, task, message.bundle);
+                } else if (task.bytes != 0) {
+                    outcome = execute(run, task, std::move(message.value));
+                }
             } catch (const Error& error) {
                 throw fault(rank, run.next, error.what());
             }
             if (const auto wait =
                     is_outgoing(task) ? other_end(chains_, rank, task) : std::nullopt) {
                 RankRun& peer = runs_[static_cast<std::size_t>(wait->rank)];
-                peer.by_task[wait->task] = {true, std::move(outcome), std::move(started)};
+                peer.by_task[wait->task] = {true, std::move(outcome), std::move(message.bundle),
+                                            std::move(started)};
                 if (peer.next == wait->task) runnable_.push_back(wait->rank);
             }
         }
@@ -154,6 +170,55 @@ private:
         if (task.kind != TaskKind::send)
             store(run, {task.target.buffer, task.target.offset, task.bytes}, value);
         return value;
+    }
+
+    // `message` is what a wait has got, or what a send is to carry.
+    void execute_on_bundles(Rank rank, const Task& task, Bundle& message) {
+        const Chain& chain = chains_[static_cast<std::size_t>(rank)];
+        RankRun& run = runs_[static_cast<std::size_t>(rank)];
+        const auto bundle_at = [&run](Place place, std::uint64_t skip = 0) -> const Bundle& {
+            const auto found = run.bundles.find(place.offset + skip);
+            if (place.buffer != Buffer::scratch || found == run.bundles.end())
+                throw Error("there is no bundle at its source");
+            return found->second;
+        };
+        if (task.kind == TaskKind::unbundle) return unbundle(rank, task, bundle_at(task.source));
+        if (task.kind == TaskKind::send) {
+            message = bundle_at(task.source);
+            return;
+        }
+        for (std::uint32_t i = 0; task.kind == TaskKind::merge && i < task.count; ++i) {
+            const Bundle& part = bundle_at(task.source, i * (task.bytes / task.count));
+            message.insert(message.end(), part.begin(), part.end());
+        }
+        for (const auto& [to, place, bytes] : chain.parcels_of(task)) {
+            const std::uint64_t carried = bytes <= chain.longest_parcel ? bytes : 0;
+            message.push_back(
+                {rank, to, bytes, run.memory.read({place.buffer, place.offset, carried})});
+        }
+        // Whatever the lengths, since a refitted chain has others.
+        const std::uint64_t each = parcel_header_bytes + chain.longest_parcel;
+        if (bundle_header_bytes + message.size() * each > task.bytes)
+            throw Error("its bundle may overflow");
+        run.bundles[task.target.offset] = std::move(message);
+    }
+
+    void unbundle(Rank rank, const Task& task, const Bundle& bundle) {
+        const Chain& chain = chains_[static_cast<std::size_t>(rank)];
+        std::span<const Parcel> expected = chain.parcels_of(task);
+        for (const Bundled& each : bundle) {
+            if (each.to != rank) continue;
+            if (expected.empty() || expected[0].rank != each.from ||
+                expected[0].bytes != each.bytes)
+                throw Error(cat("does not expect the parcel from rank ", each.from));
+            const Place place = expected[0].place;
+            if (each.bytes <= chain.longest_parcel) {
+                store(runs_[static_cast<std::size_t>(rank)],
+                      {place.buffer, place.offset, each.bytes}, each.value);
+            }
+            expected = expected.subspan(1);
+        }
+        if (!expected.empty()) throw Error(cat("gets no parcel from rank ", expected[0].rank));
     }
 
     static void store(RankRun& run, const Region& target, const Value& value) {

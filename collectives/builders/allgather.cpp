@@ -22,18 +22,6 @@ Region own_block(const Call& call) {
     return call.in_place ? place : in_send({0, place.bytes});
 }
 
-// Where the blocks begin, if they lie side by side in rank order.
-std::optional<std::uint64_t> packed_offset(const std::vector<Block>& blocks) {
-    std::optional<Block> run;
-    for (const Block& block : blocks) {
-        if (block.bytes == 0) continue;
-        if (!run) run = Block{block.offset, 0};
-        if (block.offset != run->offset + run->bytes) return std::nullopt;
-        run->bytes += block.bytes;
-    }
-    return run ? run->offset : 0;
-}
-
 // Runs a pattern that needs the blocks side by side: in the receive buffer if they lie so there.
 template <class Pattern>
 void allgather_packed(ChainBuilder& chain, const Call& call, Pattern pattern) {

@@ -6,15 +6,6 @@ namespace {
 // Rounds of the pairwise exchange that are active at once. In place, each holds a window aside.
 constexpr Rank active_rounds = 8;
 
-Region incoming_block(const Call& call, Rank rank) {
-    return in_receive(block_of(call, call.receive_blocks, rank));
-}
-
-Region outgoing_block(const Call& call, Rank rank) {
-    return call.in_place ? incoming_block(call, rank)
-                         : in_send(block_of(call, call.send_blocks, rank));
-}
-
 }  // namespace
 
 // In round r, the two ranks whose numbers add up to r (modulo the size) swap blocks. Since they

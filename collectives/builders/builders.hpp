@@ -10,6 +10,9 @@ namespace qpchain::builders {
 
 using namespace patterns;
 
+// Transfers that the root of a gather or a scatter keeps active.
+inline constexpr std::size_t active_at_root = 16;
+
 void barrier_recursive_doubling(ChainBuilder& chain, const Call& call);
 void barrier_recursive_k_ing(ChainBuilder& chain, const Call& call);
 void barrier_dissemination(ChainBuilder& chain, const Call& call);
@@ -56,5 +59,24 @@ void exscan_pipelined(ChainBuilder& chain, const Call& call);
 
 void neighbor_allgather_direct(ChainBuilder& chain, const Call& call);
 void neighbor_alltoall_direct(ChainBuilder& chain, const Call& call);
+
+void barrier_node_tree(ChainBuilder& chain, const Call& call);
+void bcast_node_tree(ChainBuilder& chain, const Call& call);
+void bcast_node_slices(ChainBuilder& chain, const Call& call);
+void reduce_node_tree(ChainBuilder& chain, const Call& call);
+void reduce_node_slices(ChainBuilder& chain, const Call& call);
+void allreduce_node_tree(ChainBuilder& chain, const Call& call);
+void allreduce_node_slices(ChainBuilder& chain, const Call& call);
+void gather_node_direct(ChainBuilder& chain, const Call& call);
+void gather_node_tree(ChainBuilder& chain, const Call& call);
+void scatter_node_direct(ChainBuilder& chain, const Call& call);
+void scatter_node_tree(ChainBuilder& chain, const Call& call);
+void allgather_node_tree(ChainBuilder& chain, const Call& call);
+void allgather_node_slices(ChainBuilder& chain, const Call& call);
+void reduce_scatter_node_tree(ChainBuilder& chain, const Call& call);
+void reduce_scatter_node_slices(ChainBuilder& chain, const Call& call);
+void alltoall_node_direct(ChainBuilder& chain, const Call& call);
+void alltoall_node_relay(ChainBuilder& chain, const Call& call);
+void alltoallv_node_relay(ChainBuilder& chain, const Call& call);
 
 }  // namespace qpchain::builders

@@ -4,9 +4,6 @@
 namespace qpchain::builders {
 namespace {
 
-// Transfers that the root of a linear algorithm keeps active.
-constexpr std::size_t active_at_root = 16;
-
 View scratch_for_subtree(ChainBuilder& chain, const Tree& tree, const Pieces& pieces) {
     const Block subtree = pieces[tree.subtree];
     return {chain.scratch(subtree.bytes), subtree.offset};

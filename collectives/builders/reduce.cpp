@@ -5,10 +5,6 @@
 namespace qpchain::builders {
 namespace {
 
-Region reduce_input(const Call& call) {
-    return call.rank == call.root ? input_of(call) : in_send({0, call.bytes});
-}
-
 // Only the root has a receive buffer, and only a rank with children needs another.
 Region accumulator_for(ChainBuilder& chain, const Call& call, const Tree& tree) {
     if (call.rank == call.root) return result_of(call);

@@ -1,6 +1,7 @@
 #include "collectives/inspect/event_model.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "chain/builder/matching.hpp"
 
@@ -21,6 +22,16 @@ double occupy(double& free_at, double earliest, double duration) {
     return free_at = std::max(free_at, earliest) + duration;
 }
 
+// A chain has only a bundle's capacity. All of a scenario's blocks are equal, so one of them tells
+// how full every bundle is.
+std::uint64_t length_of(const Chain& chain, const Task& task) {
+    if (!handles_bundles(task)) return task.bytes;
+    if (chain.parcels.empty()) return bundle_header_bytes;
+    const std::uint64_t block = chain.parcels.front().bytes;
+    return task.bytes * (parcel_header_bytes + (block <= chain.longest_parcel ? block : 0)) /
+           (parcel_header_bytes + chain.longest_parcel);
+}
+
 }  // namespace
 
 EventModel::EventModel(const Machine& machine, const Topology& topology)
@@ -28,18 +39,23 @@ EventModel::EventModel(const Machine& machine, const Topology& topology)
       topology_(topology),
       loose_ends_(static_cast<std::size_t>(topology.size())),
       cpus_(loose_ends_.size()),
-      ports_out_(static_cast<std::size_t>(topology.node_count())),
+      caches_(cpus_.size()),
+      memories_(static_cast<std::size_t>(topology.node_count())),
+      ports_out_(memories_.size()),
       ports_in_(ports_out_.size()) {}
 
 void EventModel::add(const Chain& chain) {
     const Rank rank = ranks_added_++;
     const auto base = static_cast<JobId>(jobs_.size());
     std::uint32_t staged_share = 0;
+    std::uint32_t posted_label = 0;
     for (const Task& task : chain.tasks) {
         Job job;
-        job.bytes = task.bytes;
+        job.bytes = length_of(chain, task);
         job.rank = rank;
-        job.kind = task.kind == TaskKind::signal ? TaskKind::send : task.kind;
+        job.kind = task.kind >= TaskKind::bundle ? TaskKind::copy : task.kind;
+        if (is_outgoing(task)) job.kind = TaskKind::send;
+        job.on_board = task.label != 0;
         job.reduces = task.kind == TaskKind::reduce || task.combine != Combine::store;
         if (has_peer(task)) {
             const Topology::Seat& here = topology_.seat(rank);
@@ -47,7 +63,9 @@ void EventModel::add(const Chain& chain) {
             if (here.domain != there.domain) job.level = Level::node;
             if (here.node != there.node) job.level = Level::network;
         }
-        if (task.share != 0 && job.level != Level::network) {
+        if (job.on_board && is_outgoing(task)) {
+            job.staged = task.label == std::exchange(posted_label, task.label);
+        } else if (task.share != 0 && job.level != Level::network) {
             job.staged = task.share == staged_share;
             staged_share = task.share;
         }
@@ -136,17 +154,31 @@ double EventModel::cpu_time(const Job& job, std::uint64_t bytes) const {
         return overheads(job, bytes, machine_.task_overhead) +
                (job.reduces ? reducing : nanoseconds_for(bytes, machine_.copy_bandwidth));
     }
-    // A wait reduces as it reads, so the slower of the two sets its pace.
+    if (job.staged && job.on_board) return 0;
     const LinkCosts& link = link_of(job);
+    std::uint64_t overhead = link.overhead;
+    if (job.kind == TaskKind::wait && job.level != Level::network)
+        overhead += job.level == Level::node ? machine_.node_line : machine_.domain_line;
+    // A wait reduces as it reads, so the slower of the two sets its pace.
     const bool copies = job.level != Level::network && !job.staged;
-    return overheads(job, bytes, link.overhead) +
+    return overheads(job, bytes, overhead) +
            std::max(reducing, copies ? nanoseconds_for(bytes, link.bandwidth) : 0);
 }
 
+// Each buffer of the call that a task reads or writes counts once. Shared buffers stay in cache.
+double EventModel::memory_time(const Job& job, std::uint64_t bytes) const {
+    const bool is_local = job.kind == TaskKind::copy || job.kind == TaskKind::reduce;
+    const std::uint64_t buffers = job.staged ? 0 : 1U + (is_local ? 1 : 0) + (job.reduces ? 1 : 0);
+    return nanoseconds_for(buffers * bytes, machine_.memory_bandwidth);
+}
+
+// A long send to another node has had its RTS since the call began.
 void EventModel::unblock(JobId id) {
     const Job& job = jobs_[id];
-    if (job.kind == TaskKind::send && needs_handshake(job)) {
-        return events_.push({now_ + notice_time(job), id, Happening::rts_arrived});
+    if (job.kind == TaskKind::send && needs_handshake(job) && !job.has_cts) {
+        if (job.level != Level::network)
+            events_.push({now_ + notice_time(job), id, Happening::rts_arrived});
+        return;
     }
     open(id);
     if (job.kind == TaskKind::wait && needs_handshake(job)) answer_if_ready(job.other_end);
@@ -174,17 +206,23 @@ void EventModel::try_fragment(JobId id) {
     }
 
     job.busy = true;
-    double done = occupy(cpus_[static_cast<std::size_t>(job.rank)], now_, cpu_time(job, bytes));
+    const auto rank = static_cast<std::size_t>(job.rank);
+    const auto node = static_cast<std::size_t>(topology_.seat(job.rank).node);
+    double done = occupy(cpus_[rank], now_, cpu_time(job, bytes));
+    done = std::max(done, occupy(memories_[node], now_, memory_time(job, bytes)));
+    // A device moves its bytes while the CPU goes on.
+    if (job.level != Level::network || job.reduces) cpus_[rank] = done;
     if (job.kind == TaskKind::send) {
         const auto latency = static_cast<double>(link_of(job).latency);
         if (job.level == Level::network) {
-            const auto node = static_cast<std::size_t>(topology_.seat(job.rank).node);
             done = occupy(ports_out_[node], done, port_time(job, bytes));
             events_.push({done + latency, id, Happening::reached_port});
             // The next fragment may be posted while this one is leaving.
             if (job.done + bytes < job.bytes) done -= port_time(job, bytes);
         } else {
-            events_.push({done + latency, job.other_end, Happening::arrived});
+            const auto gap = static_cast<double>(machine_.line_gap);
+            const double served = occupy(caches_[rank], done, gap) - gap;
+            events_.push({served + latency, job.other_end, Happening::arrived});
         }
     }
     events_.push({done, id, Happening::fragment_done});
@@ -232,7 +270,10 @@ double EventModel::run() {
     past_the_end.first_leader = static_cast<std::uint32_t>(leaders_.size());
 
     for (JobId id = 0; id < count; ++id) {
-        if (jobs_[id].blockers == 0) unblock(id);
+        const Job& job = jobs_[id];
+        if (job.kind == TaskKind::send && job.level == Level::network && needs_handshake(job))
+            events_.push({notice_time(job), id, Happening::rts_arrived});
+        if (job.blockers == 0) unblock(id);
     }
     while (!events_.empty()) {
         const Event event = events_.top();
@@ -243,7 +284,10 @@ double EventModel::run() {
                 jobs_[event.job].has_rts = true;
                 answer_if_ready(event.job);
                 break;
-            case Happening::cts_arrived: open(event.job); break;
+            case Happening::cts_arrived:
+                jobs_[event.job].has_cts = true;
+                if (jobs_[event.job].blockers == 0) open(event.job);
+                break;
             case Happening::reached_port: reach_port(event.job); break;
             case Happening::arrived: arrive(event.job); break;
             case Happening::fragment_done: finish_fragment(event.job); break;

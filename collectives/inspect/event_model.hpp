@@ -1,8 +1,8 @@
 // A discrete-event LogGP model of all ranks running their chains, from a common start.
 //
-// Tasks advance a fragment at a time, as far as their edges allow. Each rank has one CPU, and each
-// node one port in either direction; all serve fragments first come, first served. Switches and
-// memory are not contended, and flow control never stalls a send that has started.
+// Tasks advance a fragment at a time, as far as their edges allow. Each rank has one CPU and one
+// cache, and each node its memory and one port in either direction; all serve fragments first come,
+// first served. Switches are not contended, and flow control never stalls a send that has started.
 #pragma once
 
 #include <cstdint>
@@ -50,7 +50,9 @@ private:
         TaskKind kind = TaskKind::signal;
         Level level = Level::domain;
         bool reduces : 1 = false;
-        bool staged : 1 = false;   // by an earlier send of its share
+        bool on_board : 1 = false;
+        bool staged : 1 = false;  // by an earlier send of its share or its post
+        bool has_cts : 1 = false;
         bool has_rts : 1 = false;  // a long send whose RTS has reached the other end
         bool open : 1 = false;     // past its whole edges and any handshake
         bool busy : 1 = false;
@@ -83,11 +85,14 @@ private:
     void join_ends(const Chain& chain, Rank rank, JobId base);
     const LinkCosts& link_of(const Job& job) const;
     std::uint64_t fragment_at(const Job& job, std::uint64_t offset) const;
-    bool needs_handshake(const Job& job) const { return job.bytes > machine_.eager_bytes; }
+    bool needs_handshake(const Job& job) const {
+        return job.bytes > machine_.eager_bytes && !job.on_board;
+    }
     double notice_time(const Job& job) const;
     double overheads(const Job& job, std::uint64_t bytes, std::uint64_t each) const;
     double port_time(const Job& job, std::uint64_t bytes) const;
     double cpu_time(const Job& job, std::uint64_t bytes) const;
+    double memory_time(const Job& job, std::uint64_t bytes) const;
 
     void unblock(JobId id);
     void answer_if_ready(JobId send);
@@ -111,6 +116,8 @@ private:
     std::priority_queue<Event> events_;
     // When each is next free.
     std::vector<double> cpus_;
+    std::vector<double> caches_;
+    std::vector<double> memories_;
     std::vector<double> ports_out_;
     std::vector<double> ports_in_;
 };

@@ -4,6 +4,7 @@
 
 #include "chain/builder/matching.hpp"
 #include "collectives/inspect/table.hpp"
+#include "collectives/model/cost_model.hpp"
 
 namespace qpchain {
 namespace {
@@ -22,7 +23,10 @@ struct TaskText {
 TaskText task_text(const Chain& chain, const Task& task) {
     const std::string source = region_text(task.source, task.bytes);
     const std::string assign = region_text(task.target, task.bytes) + " = ";
-    const auto peer = [&] { return cat("rank ", chain.peers[task.peer].rank); };
+    const auto peer = [&] {
+        return cat("rank ", chain.peers[task.peer].rank,
+                   task.label == 0 ? "" : cat(", post ", task.label));
+    };
     switch (task.kind) {
         case TaskKind::signal: return {"signal " + peer(), ""};
         case TaskKind::send:
@@ -31,6 +35,9 @@ TaskText task_text(const Chain& chain, const Task& task) {
         case TaskKind::copy: return {"copy", assign + source};
         case TaskKind::reduce:
             return {"reduce", cat(assign, source, " op ", region_text(task.operand, task.bytes))};
+        case TaskKind::bundle: return {"bundle", cat(assign, task.count, " parcels")};
+        case TaskKind::merge: return {"merge", cat(assign, task.count, " bundles in ", source)};
+        case TaskKind::unbundle: return {"unbundle", cat(task.count, " parcels = ", source)};
         case TaskKind::wait: break;
     }
     std::string value = "incoming";
@@ -64,6 +71,21 @@ std::string chain_as_text(const Chain& chain) {
     return format_table(rows);
 }
 
+// "estimates: node_tree 1.25 us, node_slices 3.40 us\n"
+std::string estimates_text(const Call& call) {
+    const CostModel model(call);
+    std::vector<std::string> entries;
+    for (const Algorithm& algorithm : algorithms_of(call.collective)) {
+        if (call.size <= 2 || algorithm.estimate == nullptr || !can_serve(algorithm, call))
+            continue;
+        const Picoseconds time = algorithm.estimate(model).time;
+        if (time != never)
+            entries.push_back(cat(algorithm.name, " ",
+                                  microseconds_text(static_cast<double>(time) / 1e3), " us"));
+    }
+    return entries.empty() ? "" : cat("estimates: ", join(entries), "\n");
+}
+
 std::string chain_as_dot(const Chain& chain, const std::string& title) {
     constexpr std::array<std::string_view, 3> styles{"solid", "dashed", "dotted"};  // by Edge
     std::string dot =
@@ -91,15 +113,16 @@ std::string explain(const Scenario& scenario, Rank rank, const AlgorithmRules& r
                     ExplainFormat format) {
     const Call call = call_of(scenario, topology_of(scenario), rank);
     const Choice choice = choose(call, rules);
-    const Chain chain = build_chain(call, *choice.algorithm);
+    const Chain chain =
+        choice.algorithm->build != nullptr ? build_chain(call, *choice.algorithm) : Chain();
     if (format == ExplainFormat::dot) {
         return chain_as_dot(chain, cat(describe(scenario), ": ", choice.algorithm->name, ", rank ",
                                        rank, "\\n", choice.reason));
     }
     return cat(describe(scenario), "\nalgorithm: ", choice.algorithm->name,
-               "\nwhy: ", choice.reason, "\nchain of rank ", rank, ": tasks ", chain.tasks.size(),
-               ", peers ", chain.peers.size(), ", scratch ", format_bytes(chain.scratch_bytes),
-               "\n\n", chain_as_text(chain));
+               "\nwhy: ", choice.reason, "\n", estimates_text(call), "chain of rank ", rank,
+               ": tasks ", chain.tasks.size(), ", peers ", chain.peers.size(), ", scratch ",
+               format_bytes(chain.scratch_bytes), "\n\n", chain_as_text(chain));
 }
 
 }  // namespace qpchain

@@ -18,6 +18,10 @@ void declare_parameters(Machine& machine, Parameters& parameters) {
     add_link("node", machine.node, "between domains");
     add_link("network", machine.network, "between nodes");
     add("network_gap", machine.network_gap, 0, "Gap g between fragments at a node's port, in ns");
+    add("domain_line", machine.domain_line, 0, "Time to fetch a cache line within a domain, in ns");
+    add("node_line", machine.node_line, 0, "Time to fetch a cache line between domains, in ns");
+    add("line_gap", machine.line_gap, 0, "Gap between the readers of one rank's lines, in ns");
+    add("memory_bandwidth", machine.memory_bandwidth, 1, "Speed of a node's memory, in MB/s");
     add("copy_bandwidth", machine.copy_bandwidth, 1, "Speed of a local copy, in MB/s");
     add("reduce_bandwidth", machine.reduce_bandwidth, 1, "Speed of a reduction, in MB/s of result");
     add("task_overhead", machine.task_overhead, 0, "Overhead of a local copy or reduction, in ns");

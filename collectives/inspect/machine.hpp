@@ -22,7 +22,13 @@ struct Machine {
     LinkCosts node{160, 10, 8000, 64 * KiB};
     // A node's ranks share one port, which carries this much in each direction.
     LinkCosts network{950, 135, 25000, 512 * KiB};
-    std::uint64_t network_gap = 10;  // g: the least time for which a fragment holds a port
+    std::uint64_t network_gap = 60;  // g: the least time for which a fragment holds a port
+    // A reader waits this long for a cache line that a rank of its own, or another, domain wrote.
+    std::uint64_t domain_line = 25;
+    std::uint64_t node_line = 50;
+    std::uint64_t line_gap = 10;  // a writer's cache serves its readers one at a time
+    // All that a node's ranks and its port read and write passes through this.
+    std::uint64_t memory_bandwidth = 300000;
     std::uint64_t copy_bandwidth = 12800;
     std::uint64_t reduce_bandwidth = 12800;
     std::uint64_t task_overhead = 10;  // of a copy or a reduce

@@ -51,16 +51,16 @@ std::shared_ptr<const Topology> topology_of(const Scenario& scenario) {
 
     const patterns::Subgroups by_node{{scenario.ranks, scenario.nodes}};
     std::vector<std::uint32_t> nodes;
-    std::vector<std::uint32_t> domains;
+    std::vector<Locality> domains;
     for (Rank rank = 0; rank < scenario.ranks; ++rank) {
         const Rank node = scenario.round_robin ? rank % scenario.nodes : by_node.holding(rank);
         const Rank index =
             scenario.round_robin ? rank / scenario.nodes : rank - by_node[node].first;
         nodes.push_back(static_cast<std::uint32_t>(node));
-        domains.push_back(static_cast<std::uint32_t>(std::int64_t{index} * scenario.domains /
-                                                     by_node[node].count));
+        domains.emplace_back(static_cast<std::uint32_t>(std::int64_t{index} * scenario.domains /
+                                                        by_node[node].count));
     }
-    return std::make_shared<const Topology>(std::move(nodes), std::move(domains));
+    return std::make_shared<const Topology>(nodes, domains);
 }
 
 Call call_of(const Scenario& scenario, std::shared_ptr<const Topology> topology, Rank rank) {
@@ -69,7 +69,8 @@ Call call_of(const Scenario& scenario, std::shared_ptr<const Topology> topology,
     Call call{.collective = collective,
               .rank = rank,
               .size = scenario.ranks,
-              .topology = std::move(topology)};
+              .topology = std::move(topology),
+              .network = scenario.network};
     if (has_root(collective)) call.root = scenario.root;
     call.in_place = scenario.in_place && can_work_in_place(collective) &&
                     (!has_root(collective) || rank == call.root);

@@ -27,6 +27,7 @@ struct Scenario {
     bool in_place = false;
     bool commutative = true;
     bool reproducible = false;
+    NetworkCosts network{};
 };
 
 // Throws an Error that names the figure that is out of range.

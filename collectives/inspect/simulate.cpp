@@ -31,23 +31,24 @@ std::uint64_t bytes_in(const Chain& chain) {
 
 void note_resources(Prediction& most, const Call& call, const Chain& chain, ConnectionCost cost) {
     const Topology& topology = *call.topology;
-    const auto remote = static_cast<std::uint64_t>(
-        std::count_if(chain.peers.begin(), chain.peers.end(), [&](const ChainPeer& peer) {
-            return topology.seat(peer.rank).node != topology.seat(call.rank).node;
-        }));
-    const std::uint64_t connections =
-        (chain.peers.size() - remote) * cost.local_bytes + remote * cost.remote_bytes;
+    // The board needs no connection.
+    const auto has_no_label = [&chain](TaskId id) { return chain.tasks[id].label == 0; };
+    std::uint64_t remote = 0;
+    std::uint64_t connections = 0;
+    for (const ChainPeer& peer : chain.peers) {
+        if (topology.seat(peer.rank).node != topology.seat(call.rank).node) {
+            ++remote;
+            connections += cost.remote_bytes;
+        } else if (std::ranges::any_of(peer.sends, has_no_label) ||
+                   std::ranges::any_of(peer.waits, has_no_label)) {
+            connections += cost.local_bytes;
+        }
+    }
     most.peers = std::max<std::uint64_t>(most.peers, chain.peers.size());
     most.remote_peers = std::max(most.remote_peers, remote);
     most.scratch_bytes = std::max(most.scratch_bytes, chain.scratch_bytes);
     most.memory_bytes =
         std::max(most.memory_bytes, connections + chain.scratch_bytes + bytes_in(chain));
-}
-
-std::string microseconds_text(double nanoseconds) {
-    std::array<char, 64> text{};
-    const int length = std::snprintf(text.data(), text.size(), "%.2f", nanoseconds / 1e3);
-    return {text.data(), static_cast<std::size_t>(length)};
 }
 
 }  // namespace
@@ -86,7 +87,9 @@ std::string simulation_report(const Scenario& scenario, const Machine& machine, 
     for (const Algorithm& algorithm :
          only ? std::span(only, 1) : algorithms_of(scenario.collective)) {
         const std::string name = cat(algorithm.name, &algorithm == usual ? " *" : "");
-        if (!can_serve(algorithm, call)) {
+        if (algorithm.build == nullptr) {
+            rows.push_back({name, "runs in the MPI library, which is not modelled"});
+        } else if (!can_serve(algorithm, call)) {
             rows.push_back({name, "does not keep the operand order that this call needs"});
         } else if (const auto p = simulate(scenario, algorithm, machine, cost)) {
             rows.push_back({name, microseconds_text(p->nanoseconds), cat(p->peers),

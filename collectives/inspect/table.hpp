@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -27,6 +29,12 @@ inline std::string format_table(const Table& rows) {
         text.append(line, 0, line.find_last_not_of(' ') + 1) += '\n';
     }
     return text;
+}
+
+inline std::string microseconds_text(double nanoseconds) {
+    std::array<char, 64> text{};
+    const int length = std::snprintf(text.data(), text.size(), "%.2f", nanoseconds / 1e3);
+    return {text.data(), static_cast<std::size_t>(length)};
 }
 
 }  // namespace qpchain

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -85,6 +86,32 @@ inline Region input_of(const Call& call) {
 
 inline Region result_of(const Call& call) {
     return {Buffer::receive, 0, call.bytes};
+}
+
+inline Region reduce_input(const Call& call) {
+    return call.rank == call.root ? input_of(call) : in_send({0, call.bytes});
+}
+
+// The two blocks of an alltoall that concern a rank.
+inline Region incoming_block(const Call& call, Rank rank) {
+    return in_receive(block_of(call, call.receive_blocks, rank));
+}
+
+inline Region outgoing_block(const Call& call, Rank rank) {
+    return call.in_place ? incoming_block(call, rank)
+                         : in_send(block_of(call, call.send_blocks, rank));
+}
+
+// Where the blocks begin, if they lie side by side in rank order.
+inline std::optional<std::uint64_t> packed_offset(const std::vector<Block>& blocks) {
+    std::optional<Block> run;
+    for (const Block& block : blocks) {
+        if (block.bytes == 0) continue;
+        if (!run) run = Block{block.offset, 0};
+        if (block.offset != run->offset + run->bytes) return std::nullopt;
+        run->bytes += block.bytes;
+    }
+    return run ? run->offset : 0;
 }
 
 }  // namespace qpchain::patterns

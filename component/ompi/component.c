@@ -110,7 +110,10 @@ static int register_parameters(void) {
 /* The last moment to publish anything: Open MPI's exchange among all processes comes next. */
 static int open_component(void) {
     priority = qpchain_priority();
-    return priority < 0 ? OMPI_SUCCESS : qpchain_series_publish_pid();
+    if (priority < 0) return OMPI_SUCCESS;
+    const char* board = ompi_process_info.num_local_peers > 0 ? qpchain_make_board_file() : NULL;
+    const int result = board == NULL ? OMPI_SUCCESS : qpchain_series_publish_board(board);
+    return result == OMPI_SUCCESS ? qpchain_series_publish_pid() : result;
 }
 
 static int init_query(bool progress_threads, bool mpi_threads) {

@@ -40,6 +40,14 @@ __attribute__((always_inline)) static inline void drop_ignored(struct qpchain_ar
     }
 }
 
+static int refuse_to_pass_down(const char* function) {
+    fprintf(stderr,
+            "qpchain: the algorithm of %s is library, but no component below qpchain has it; add "
+            "basic and libnbc to --mca coll\n",
+            function);
+    return MPI_ERR_UNSUPPORTED_OPERATION;
+}
+
 /* clang-format off */
 #define PLAIN(buffer, n, t) {.address = (buffer), .type = (qpchain_handle)(t), .count = (n)}
 #define BLOCKS(buffer, t, ...) {.address = (buffer), .type = (qpchain_handle)(t), .blocks = &(struct qpchain_blocks){__VA_ARGS__}}
@@ -110,28 +118,29 @@ __attribute__((always_inline)) static inline void drop_ignored(struct qpchain_ar
     (OPEN parameters ompi_communicator_t* comm, struct ompi_info_t* info, ompi_request_t** request, \
      mca_coll_base_module_t* module)
 
-#define DEFINE_CHAINS(name, parameters, names, ...) \
-    static int chain_##name BLOCKING(parameters) { \
-        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
+#define CALL_BELOW(function, ...) self->below->coll_##function(__VA_ARGS__, self->below->coll_##function##_module)
+#define DEFINE_CHAIN(function, name, signature, filling, run, ...) \
+    static int chain_##function signature { \
+        qpchain_module* self = (qpchain_module*)module; \
+        struct qpchain_arguments arguments = {.collective = qpchain_##name, OPEN filling}; \
         drop_ignored(&arguments, comm); \
-        return qpchain_run(((qpchain_module*)module)->communicator, &arguments); \
-    } \
-    static int chain_i##name NONBLOCKING(parameters) { \
-        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
-        drop_ignored(&arguments, comm); \
-        return qpchain_request_start((qpchain_module*)module, comm, &arguments, request); \
-    } \
-    static int chain_##name##_init PERSISTENT(parameters) { \
-        struct qpchain_arguments arguments = {.collective = qpchain_##name, __VA_ARGS__}; \
-        drop_ignored(&arguments, comm); \
-        return qpchain_request_prepare((qpchain_module*)module, comm, &arguments, info, request); \
+        const int result = run; \
+        if (__builtin_expect(result != qpchain_passed_down, 1)) return result; \
+        return self->below->coll_##function == NULL ? refuse_to_pass_down(#function) : CALL_BELOW(function, __VA_ARGS__); \
     }
+#define DEFINE_CHAINS(name, parameters, names, ...) \
+    DEFINE_CHAIN(name, name, BLOCKING(parameters), (__VA_ARGS__), \
+                 qpchain_run(self->communicator, &arguments), OPEN names comm) \
+    DEFINE_CHAIN(i##name, name, NONBLOCKING(parameters), (__VA_ARGS__), \
+                 qpchain_request_start(self, comm, &arguments, request), OPEN names comm, request) \
+    DEFINE_CHAIN(name##_init, name, PERSISTENT(parameters), (__VA_ARGS__), \
+                 qpchain_request_prepare(self, comm, &arguments, info, request), OPEN names comm, info, request)
 
 #define DEFINE_FALLBACK(function, name, form, signature, ...) \
     static int fallback_##function signature { \
         const qpchain_module* self = (qpchain_module*)module; \
         qpchain_count_fallback(qpchain_##name, form, self->fallback_reason); \
-        return self->below->coll_##function(__VA_ARGS__, self->below->coll_##function##_module); \
+        return CALL_BELOW(function, __VA_ARGS__); \
     }
 #define DEFINE_FALLBACKS(name, parameters, names, ...) \
     DEFINE_FALLBACK(name, name, qpchain_blocking, BLOCKING(parameters), OPEN names comm) \

@@ -20,6 +20,7 @@ struct qpchain_module {
     unsigned pending_duplicates;
     /* Set only on a communicator whose calls are counted and passed down. */
     const char* fallback_reason;
+    /* Set there too, and wherever a rule may name the algorithm `library`. */
     mca_coll_base_comm_coll_t* below;
 };
 typedef struct qpchain_module qpchain_module;

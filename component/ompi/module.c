@@ -67,6 +67,13 @@ static void subscribe_to_info(qpchain_module* module, ompi_communicator_t* comm)
 #endif
 }
 
+/* The communicator's list of modules keeps those below alive. */
+static bool save_those_below(qpchain_module* module, const ompi_communicator_t* comm) {
+    module->below = malloc(sizeof *module->below);
+    if (module->below != NULL) *module->below = *comm->c_coll;
+    return module->below != NULL;
+}
+
 /* This may run inside a progress callback, so it sends nothing and waits for nothing. */
 static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
     qpchain_module* module = (qpchain_module*)base;
@@ -77,7 +84,8 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
                                                   .rank = ompi_comm_rank(comm),
                                                   .size = ompi_comm_size(comm)};
     module->communicator = qpchain_communicator_create(&membership);
-    if (module->communicator == NULL || !qpchain_idup_watch(module, comm)) {
+    if (module->communicator == NULL || !qpchain_idup_watch(module, comm) ||
+        (qpchain_passes_calls_down() && !save_those_below(module, comm))) {
         /* Declining on this rank alone would hang the others. */
         fputs("qpchain: out of memory for a new communicator\n", stderr);
         qpchain_ompi_abort();
@@ -91,10 +99,7 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
 
 static int enable_fallbacks(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
     qpchain_module* module = (qpchain_module*)base;
-    /* The communicator's list of modules keeps those below alive. */
-    module->below = malloc(sizeof *module->below);
-    if (module->below == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
-    *module->below = *comm->c_coll;
+    if (!save_those_below(module, comm)) return OMPI_ERR_OUT_OF_RESOURCE;
     qpchain_trim_fallbacks(base, module->below);
     return OMPI_SUCCESS;
 }

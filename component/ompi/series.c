@@ -6,6 +6,7 @@
 #include "ompi/runtime/params.h"
 
 #define PID_KEY "qpchain.pid"
+#define BOARD_KEY "qpchain.board"
 
 #if OMPI_MAJOR_VERSION == 4
 
@@ -83,6 +84,23 @@ uint32_t qpchain_ompi_pid_of(uint32_t process) {
     return result == OPAL_SUCCESS ? pid : 0;
 }
 
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
+int qpchain_series_publish_board(const char* address) {
+    int result = OPAL_ERROR;
+    OPAL_MODEX_SEND_VALUE(result, OPAL_PMIX_LOCAL, BOARD_KEY, (char*)address, OPAL_STRING);
+    return result;
+}
+
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
+char* qpchain_ompi_board_of(uint32_t process) {
+    opal_process_name_t name = {.jobid = OMPI_PROC_MY_NAME->jobid, .vpid = process};
+    char* text = NULL;
+    char** storage = &text;
+    int result = OPAL_ERROR;
+    OPAL_MODEX_RECV_VALUE_IMMEDIATE(result, BOARD_KEY, &name, storage, OPAL_STRING);
+    return result == OPAL_SUCCESS ? text : NULL;
+}
+
 #if OPAL_CUDA_SUPPORT
 bool qpchain_ompi_has_devices(void) {
     return opal_cuda_support;
@@ -151,14 +169,14 @@ void qpchain_series_at_last_session(void (*hook)(void*)) {
 }
 
 /* As above, but straight from PMIx: Open MPI forgets the job's name before the cleanups run. */
-static char* look_up(uint32_t process, const char* key) {
+static char* look_up(uint32_t process, const char* key, const char* without_waiting) {
     pmix_proc_t name = opal_process_info.myprocid;
     name.rank = process;
     const bool yes = true;
     pmix_info_t optional;
     pmix_value_t* value = NULL;
     char* text = NULL;
-    PMIX_INFO_LOAD(&optional, PMIX_OPTIONAL, &yes, PMIX_BOOL);
+    PMIX_INFO_LOAD(&optional, without_waiting, &yes, PMIX_BOOL);
     if (PMIx_Get(&name, key, &optional, 1, &value) == PMIX_SUCCESS && value->type == PMIX_STRING &&
         value->data.string != NULL) {
         text = strdup(value->data.string);
@@ -169,11 +187,20 @@ static char* look_up(uint32_t process, const char* key) {
 }
 
 char* qpchain_ompi_host_of(uint32_t process) {
-    return look_up(process, PMIX_HOSTNAME);
+    return look_up(process, PMIX_HOSTNAME, PMIX_OPTIONAL);
 }
 
 char* qpchain_ompi_locality_of(uint32_t process) {
-    return look_up(process, PMIX_LOCALITY_STRING);
+    return look_up(process, PMIX_LOCALITY_STRING, PMIX_OPTIONAL);
+}
+
+char* qpchain_ompi_board_of(uint32_t process) {
+    return look_up(process, BOARD_KEY, PMIX_IMMEDIATE);
+}
+
+int qpchain_series_publish_board(const char* address) {
+    pmix_value_t text = {.type = PMIX_STRING, .data.string = (char*)address};
+    return PMIx_Put(PMIX_LOCAL, BOARD_KEY, &text) == PMIX_SUCCESS ? OMPI_SUCCESS : OMPI_ERROR;
 }
 
 int qpchain_series_publish_pid(void) {

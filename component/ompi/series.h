@@ -52,6 +52,8 @@ bool qpchain_series_oversubscribed(void);
 
 /* For qpchain_ompi_pid_of in the other processes. */
 int qpchain_series_publish_pid(void);
+/* Likewise, for qpchain_ompi_board_of. */
+int qpchain_series_publish_board(const char* address);
 
 /* The same on all ranks of the communicator. */
 uint64_t qpchain_series_context_of(const ompi_communicator_t* comm);

@@ -31,6 +31,14 @@ void CallBuffers::read(const Place& place, std::uint64_t offset, std::span<std::
     }
 }
 
+void CallBuffers::write(const Place& place, Bytes bytes) const {
+    if (has_address(place)) {
+        copy_short(address(place), bytes);
+    } else if (!callbacks_->unpack(place.offset, bytes)) {
+        throw PackFailure();
+    }
+}
+
 const std::byte* CallBuffers::view(const Place& place, std::uint64_t offset, std::uint64_t bytes,
                                    Recycler::Pointer<std::byte>& copy) const {
     if (has_address(place)) return address(place, offset);
@@ -45,7 +53,8 @@ const std::byte* CallBuffers::view(const Place& place, std::uint64_t offset, std
 // if the result is too long to stay there anyway, and the chain does not touch it again.
 bool CallBuffers::bypasses_cache(const Task& task) const {
     return plan_->has_long_result && task.successor_count == 0 &&
-           task.target.buffer == Buffer::receive;
+           task.target.buffer == Buffer::receive && task.kind != TaskKind::reduce &&
+           !(task.combine != Combine::store && task.source == task.target);
 }
 
 void CallBuffers::store(const Task& task, std::uint64_t offset, Bytes bytes) const {
@@ -62,11 +71,22 @@ void CallBuffers::store(const Task& task, std::uint64_t offset, Bytes bytes) con
 void CallBuffers::reduce(const Task& task, std::uint64_t offset, const std::byte* left,
                          const std::byte* right, std::uint64_t bytes) const {
     const Kernel kernel = plan_->traits.kernel;
-    if (has_address(task.target))
-        return kernel(address(task.target, offset), left, right, plan_->elements_in(bytes));
-    const Recycler::Pointer<std::byte> result = memory_.make_bytes(bytes);
-    kernel(result.get(), left, right, plan_->elements_in(bytes));
-    store(task, offset, {result.get(), bytes});
+    if (!has_address(task.target)) {
+        const Recycler::Pointer<std::byte> result = memory_.make_bytes(bytes);
+        kernel(result.get(), left, right, plan_->elements_in(bytes));
+        return store(task, offset, {result.get(), bytes});
+    }
+    std::byte* target = address(task.target, offset);
+    if (!bypasses_cache(task)) return kernel(target, left, right, plan_->elements_in(bytes));
+    // Short steps, so that the processor overlaps one's stores with the next one's loads.
+    alignas(cache_line) std::array<std::byte, 512> result;
+    const std::uint64_t step = plan_->whole_elements(result.size());
+    for (std::uint64_t at = 0; at < bytes; at += step) {
+        const std::uint64_t now = std::min(step, bytes - at);
+        kernel(result.data(), left + at, right + at, plan_->elements_in(now));
+        copy_past_cache(target + at, {result.data(), now});
+    }
+    order_stores_past_cache();
 }
 
 void CallBuffers::apply(const Task& task, std::uint64_t offset, Bytes incoming) const {

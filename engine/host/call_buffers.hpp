@@ -37,6 +37,7 @@ public:
 
     // These throw PackFailure.
     void read(const Place& place, std::uint64_t offset, std::span<std::byte> out) const;
+    void write(const Place& place, Bytes bytes) const;
     // The bytes where they lie, or else a packed copy, which `copy` then owns.
     const std::byte* view(const Place& place, std::uint64_t offset, std::uint64_t bytes,
                           Recycler::Pointer<std::byte>& copy) const;

@@ -23,13 +23,25 @@ inline std::uint64_t share_token(std::uint64_t call_serial, const Task& task,
     return plan.piece_within(room);
 }
 
+[[gnu::noinline]] inline bool post_short(Channel& channel, const Envelope& envelope,
+                                         Bytes payload) {
+    const ShortEnvelope brief = ShortEnvelope::of(envelope);
+    return channel.try_send(bytes_of(brief), payload, 0);
+}
+
 // False if it must wait for a credit or for room. The flow's sync rides along.
 [[gnu::always_inline]] inline bool post_fragment(Channel& channel, Flow& flow, Envelope envelope,
                                                  std::uint64_t offset, Bytes payload,
                                                  std::uint64_t token) {
     envelope.offset = static_cast<std::uint32_t>(offset);
     envelope.consumed = flow.consumed;
-    if (!channel.try_send(bytes_of(envelope), payload, token)) return false;
+    // In shared memory the full envelope lies in the same cache line, and is quicker to check.
+    if (channel.transport_to_poll() != nullptr &&
+        ShortEnvelope::can_replace(envelope, payload.size())) [[unlikely]] {
+        if (!post_short(channel, envelope, payload)) return false;
+    } else if (!channel.try_send(bytes_of(envelope), payload, token)) {
+        return false;
+    }
     flow.consumed_told = envelope.consumed;
     return true;
 }

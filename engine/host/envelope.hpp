@@ -45,8 +45,8 @@ struct Envelope {
     std::uint64_t stream = 0;  // names the communicator and the stream in it
     Signature signature{};
     std::uint32_t step : 26 = 0;
-    std::uint32_t proposal_index : 2 =
-        0;  // in a rendezvous: whose message this is, by its index in the RTS
+    // In a rendezvous: whose message this is, by its index in the RTS.
+    std::uint32_t proposal_index : 2 = 0;
     std::uint32_t kind : 4 = 0;
     std::uint32_t root = 0;
     // The low bits of the message's length and of this fragment's offset. Fragments arrive in
@@ -59,6 +59,57 @@ struct Envelope {
 };
 static_assert(sizeof(Envelope) == data_header_bytes);
 
+// The envelope of a whole eager message of a few bytes. Together they fit the 32 bytes that an mlx5
+// completion carries, which spares the device a write to the receive buffer. Nothing is lost: what
+// it leaves out follows from the message. Any other message is longer, which tells the two apart.
+struct ShortEnvelope {
+    static constexpr std::size_t most_payload = 8;
+
+    static bool can_replace(const Envelope& full, std::size_t payload_bytes) {
+        return payload_bytes <= most_payload && full.message_kind() == MessageKind::eager &&
+               full.offset == 0 && full.length == payload_bytes &&
+               (full.signature.bytes | full.step) <= UINT8_MAX;
+    }
+    static ShortEnvelope of(const Envelope& full) {
+        return {full.stream,
+                static_cast<std::uint8_t>(full.signature.bytes),
+                static_cast<std::uint8_t>(full.signature.collective),
+                static_cast<std::uint8_t>(full.signature.operation),
+                static_cast<std::uint8_t>(full.step),
+                full.root,
+                full.sequence,
+                full.consumed};
+    }
+
+    // Gives an arrival that has a short envelope the full one, which `full` then holds. Any other
+    // stays as it is.
+    static void widen(Arrival& arrival, Envelope& full) {
+        Bytes rest = arrival.header;
+        const auto brief = take<ShortEnvelope>(rest);
+        if (!brief || rest.size() > most_payload) return;
+        full = {.stream = brief->stream,
+                .signature = {brief->bytes, brief->collective, brief->operation},
+                .step = brief->step,
+                .kind = static_cast<std::uint32_t>(MessageKind::eager),
+                .root = brief->root,
+                .length = static_cast<std::uint32_t>(rest.size()),
+                .sequence = brief->sequence,
+                .consumed = brief->consumed};
+        arrival.header = bytes_of(full);
+        arrival.payload = rest;
+    }
+
+    std::uint64_t stream;
+    std::uint8_t bytes;
+    std::uint8_t collective;
+    std::uint8_t operation;
+    std::uint8_t step;
+    std::uint32_t root;
+    std::uint32_t sequence;
+    std::uint32_t consumed;
+};
+static_assert(sizeof(ShortEnvelope) + ShortEnvelope::most_payload == 32);
+
 struct Message {
     MessageKind kind() const { return envelope.message_kind(); }
 
@@ -66,6 +117,8 @@ struct Message {
     Bytes payload;
     // It cannot be left in its queue for later.
     bool must_take = true;
+    // It has come by the peer's early endpoint, and so do all that go with it.
+    bool is_early = false;
 };
 
 // A barrier's signal in 32 bits: the receiver's alias for the stream, the low bits of the sequence

@@ -1,8 +1,10 @@
 // What all the calls of the host executor share.
 #pragma once
 
+#include <optional>
 #include "engine/host/failure_reporter.hpp"
 #include "engine/host/flow_control.hpp"
+#include "engine/host/node_board.hpp"
 
 namespace qpchain {
 
@@ -35,11 +37,17 @@ struct ExecutorState {
     Runtime& runtime;
     Recycler memory;
     Network network;
+    std::optional<NodeBoard> board;
     StreamTable streams{memory};
     FlowControl flow_control;
     FailureReporter reporter;
     Scheduler scheduler;
     EngineCounters counters;
+    // Who is in the executor now. Tasks that need an application thread wait for one here.
+    Caller caller = Caller::application;
+    WaitQueue awaiting_application;
+    // Running calls that have a peer which is not yet connected, and may use its early endpoint.
+    std::size_t early_runs = 0;
     // Differs for every call, so that its shared sends are told from all others.
     std::uint64_t call_serial = 0;
     std::uint64_t last_stalled_call = 0;

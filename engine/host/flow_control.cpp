@@ -25,7 +25,7 @@ FlowControl::FlowControl(const EngineOptions& options, std::uint32_t job_size, S
 Peer& FlowControl::peer_of(Endpoint& endpoint) {
     if (endpoint.index() >= peers_.size()) peers_.resize(endpoint.index() + 1);
     std::unique_ptr<Peer>& peer = peers_[endpoint.index()];
-    if (!peer) peer = std::make_unique<Peer>(endpoint, first_allowance_);
+    if (!peer) peer = std::make_unique<Peer>(endpoint.main(), first_allowance_);
     return *peer;
 }
 
@@ -41,7 +41,9 @@ void FlowControl::receive_sync(Peer& peer, const Message& message) {
     Bytes body = message.payload;
     const auto sync = take<SyncNotice>(body);
     if (!sync || sync->alias.number > StreamAlias::none) throw Error("malformed sync notice");
-    peer.send_limit = sync->send_limit;
+    // A notice by the early endpoint may have been overtaken.
+    if (static_cast<std::int32_t>(sync->send_limit - peer.send_limit) > 0)
+        peer.send_limit = sync->send_limit;
     // The notice may be about no stream, or the communicator may have been freed since.
     Stream* stream = streams_.find(message.envelope.stream);
     if (stream == nullptr) return;
@@ -63,15 +65,17 @@ void FlowControl::send_sync(const Stream& stream, Flow& flow) {
 }
 
 void FlowControl::send_sync(Peer& peer, std::uint64_t stream, const Flow& flow) {
-    if (!peer.endpoint.carries_control()) return;
+    Endpoint* endpoint =
+        peer.endpoint.carries_control() ? &peer.endpoint : peer.endpoint.early_if_any();
+    if (endpoint == nullptr || endpoint->failed()) return;
     peer.released_told = peer.released;
     const Envelope envelope{.stream = stream,
                             .kind = static_cast<std::uint32_t>(MessageKind::sync),
                             .consumed = flow.consumed};
     const SyncNotice sync{peer.released + peer.allowance, flow.our_alias};
-    roles::control::send(peer.endpoint, Role::sync, ControlKind::notice,
+    roles::control::send(*endpoint, Role::sync, ControlKind::notice,
                          {bytes_of(envelope), bytes_of(sync)});
-    peer.endpoint.flush();
+    endpoint->flush();
 }
 
 }  // namespace qpchain

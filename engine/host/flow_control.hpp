@@ -25,6 +25,10 @@ public:
         return flow.sent - flow.acknowledged < run_ahead_ &&
                bytes + overhead <= flow.peer->send_limit - flow.peer->sent;
     }
+    std::uint64_t room_in(const Flow& flow) const {
+        return std::min(run_ahead_ - std::min(run_ahead_, flow.sent - flow.acknowledged),
+                        flow.peer->send_limit - flow.peer->sent);
+    }
     static void charge(Flow& flow, std::uint64_t bytes) {
         flow.sent += static_cast<std::uint32_t>(bytes) + overhead;
         flow.peer->sent += static_cast<std::uint32_t>(bytes) + overhead;

@@ -11,6 +11,7 @@ constexpr std::size_t most_pooled_runs = 64;
 constexpr std::size_t most_pooled_scratch = 256 * MiB;
 // A busy rank still empties its queues this often.
 constexpr std::uint32_t passes_between_drains = 64;
+constexpr std::uint32_t idle_passes_between_sweeps = 256;
 constexpr std::int64_t stall_check_ms = 100;
 
 std::int64_t coarse_milliseconds() {
@@ -54,7 +55,7 @@ void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const Flo
     ++state_.counters.runs;
     was_idle_ = false;
     try {
-        for (const Flow* flow : plan.flows) flow->peer->endpoint.connect(Role::regular);
+        run.contact_peers();
         matcher_.match_unexpected(stream, sequence);
     } catch (const std::bad_alloc&) {
         abort_all();
@@ -75,7 +76,7 @@ void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome
     try {
         const std::uint32_t sequence = stream.next_sequence;
         if (!stream.runs.empty()) stream.runs.push(nullptr);
-        ++stream.next_sequence;
+        stream.advance();
         stream.note_failure(sequence);
         const std::string text = cat(state_.reporter.describe_self(stream), ' ', cause);
         state_.reporter.print(stream, collective, outcome, text);
@@ -87,7 +88,8 @@ void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome
 }
 
 bool HostExecutor::retry_inline(const Plan& plan, const Operands& operands, std::uint32_t spins) {
-    return run_inline(static_cast<const HostPlan&>(plan), operands, spins, stop_.task, stop_.bytes);
+    return run_inline(static_cast<const HostPlan&>(plan), operands, spins, stop_.index,
+                      stop_.bytes);
 }
 
 bool HostExecutor::try_park(Plan& plan, const Operands& operands, Completion& completion) {
@@ -130,6 +132,7 @@ void HostExecutor::on_oob_message(OobMessage& message, Bytes body) {
 bool HostExecutor::advance(Caller caller) {
     // Only an application thread may pack. Such a call is blocking, so its caller is polling.
     if (caller == Caller::progress_thread && packing_runs_ > 0) return false;
+    state_.caller = caller;
     if (parked_.plan) unpark();
     bool worked = true;
     try {
@@ -137,7 +140,12 @@ bool HostExecutor::advance(Caller caller) {
         // it will probably be usable soon and then needs no copy.
         worked =
             state_.network.receive(caller, was_idle_ || ++passes_ % passes_between_drains == 0);
+        if (state_.board) state_.board->poll();
         if (state_.scheduler.advance()) worked = true;
+        // It may have to ask the MPI library where a rank runs.
+        if (caller == Caller::application && state_.board && !worked &&
+            ++idle_passes_ % idle_passes_between_sweeps == 0)
+            matcher_.sweep_board();
         state_.network.flush();
         was_idle_ = !worked;
         if (!runs_.empty() && state_.options.stall_seconds > 0) report_stalls();
@@ -145,6 +153,7 @@ bool HostExecutor::advance(Caller caller) {
         state_.is_out_of_memory = true;
     }
     if (state_.is_out_of_memory) abort_all();
+    state_.caller = Caller::application;
     return worked;
 }
 
@@ -189,6 +198,7 @@ void HostExecutor::abort_all() noexcept {
     for (const std::unique_ptr<Run>& run : runs_)
         run->fail(Outcome::out_of_memory, "out of memory");
     state_.network.fail_all("out of memory");
+    if (state_.board) state_.board->withdraw();
 }
 
 void HostExecutor::report_stalls() {

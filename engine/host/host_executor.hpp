@@ -13,6 +13,7 @@ public:
 
     std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
                                std::shared_ptr<Stream> stream) override;
+    void refit(Plan& plan) override { static_cast<HostPlan&>(plan).measure(); }
     // It carries on where try_inline, which must come first, has stopped.
     void start(Plan& plan, const Operands& operands, Completion& completion) override;
     bool advance(Caller caller) override;
@@ -48,6 +49,7 @@ public:
     }
     // Another try at a call that only waits for a message, if it is the only one outstanding.
     bool can_retry_inline() const { return stop_.resumable && runs_.size() == state_.ended.size(); }
+    TaskId stopped_at() const { return stop_.task; }
     bool retry_inline(const Plan& plan, const Operands& operands, std::uint32_t spins);
 
     // In place of start(), for such a call. It stays on the inline path, which is far cheaper than
@@ -72,11 +74,11 @@ private:
     };
 
     [[gnu::always_inline]] bool run_inline(const HostPlan& plan, const Operands& operands,
-                                           std::uint32_t spins, TaskId first,
+                                           std::uint32_t spins, std::uint32_t first,
                                            std::uint64_t received) {
         const Addresses addresses(operands, inline_scratch_.data());
         if (!InlinePath(state_, plan, addresses, spins, stop_).run(first, received)) return false;
-        ++plan.stream->next_sequence;
+        plan.stream->advance();
         return true;
     }
 
@@ -102,6 +104,7 @@ private:
     std::size_t pooled_scratch_ = 0;
     bool was_idle_ = true;
     std::uint32_t passes_ = 0;
+    std::uint32_t idle_passes_ = 0;
     std::int64_t next_stall_check_ms_ = 0;
 };
 

@@ -16,8 +16,11 @@ struct Position {
     std::uint64_t bytes = 0;
     // Part of the task's message has moved, or its signal has been posted.
     bool begun = false;
-    // Nothing was amiss but that a wait's message had not come, so the path can be run again.
+    // Nothing was amiss but that a wait's message had not come, or the board was full, so the path
+    // can be run again.
     bool resumable = false;
+    // In HostPlan::inline_tasks.
+    std::uint32_t index = 0;
 };
 
 class InlinePath {
@@ -33,9 +36,9 @@ public:
           sequence_(plan.stream->next_sequence),
           spins_(spins) {}
 
-    // From `received` bytes into task `first` on. True if the call is done; the caller then
+    // From `received` bytes into inline task `first` on. True if the call is done; the caller then
     // advances the stream's sequence.
-    [[gnu::always_inline]] bool run(TaskId first, std::uint64_t received) {
+    [[gnu::always_inline]] bool run(std::uint32_t first, std::uint64_t received) {
         for (const InlineTask& each : std::span(plan_.inline_tasks).subspan(first)) {
             if (!perform(each, std::exchange(received, 0))) [[unlikely]]
                 return false;
@@ -49,18 +52,17 @@ private:
     // Polling a device takes about this many times as long as polling shared memory.
     static constexpr std::uint32_t cost_of_a_device_poll = 8;
 
-    TaskId id_of(const InlineTask& each) const {
-        return static_cast<TaskId>(&each - plan_.inline_tasks.data());
-    }
-
     [[gnu::always_inline]] bool stop_at(const InlineTask& each, std::uint64_t bytes = 0,
                                         bool begun = false, bool resumable = false) const {
-        stop_ = {id_of(each), bytes, begun, resumable};
+        stop_ = {each.id, bytes, begun, resumable,
+                 static_cast<std::uint32_t>(&each - plan_.inline_tasks.data())};
         return false;
     }
 
     [[gnu::always_inline]] bool perform(const InlineTask& each, std::uint64_t received) {
-        if (each.action == Action::local) {
+        if (each.action >= Action::local) {
+            if (each.action != Action::local)
+                return each.action == Action::post ? post(each) : read(each);
             copy_or_reduce(each.task);
             return true;
         }
@@ -164,6 +166,9 @@ private:
             Arrival arrival;
             if (!await<roles::regular::get_preposted_recv>(channel, arrival))
                 return stop_at(each, offset, offset > 0, true);
+            Envelope widened;
+            if (arrival.header.size() != sizeof(Envelope)) [[unlikely]]
+                ShortEnvelope::widen(arrival, widened);
             const std::uint64_t bytes = arrival.payload.size();
             const bool fits =
                 bytes == task.bytes - offset ||
@@ -217,6 +222,49 @@ private:
             return stop_at(each);
         pop(each);
         state_.flow_control.note_signal(stream, *each.flow);
+        return true;
+    }
+
+    [[gnu::noinline]] bool post(const InlineTask& each) {
+        const Task& task = each.task;
+        NodeBoard& board = *state_.board;
+        const Stream& stream = *plan_.stream;
+        const shm::Post post{each.address.in_call(stream.calls),
+                             plan_.readers_of(each.index),
+                             plan_.summary_of(task, sequence_),
+                             {stream.key, state_.call_serial, each.id, stream.blocked_thread()}};
+        if (!board.reaches(post.readers)) return stop_at(each);
+        for (;; spins_ -= cost_of_a_device_poll) {
+            board.writer.allow_refresh();
+            const auto claim = board.writer.claim(post, task.bytes, false);
+            if (claim.flag != NodeBoard::none) {
+                copy_short(claim.payload, {addresses_.at(task.source), task.bytes});
+                board.writer.publish(post, claim, post.address.tag, task.bytes, false);
+                return true;
+            }
+            state_.count_stall(state_.call_serial);
+            if (spins_ < cost_of_a_device_poll) return stop_at(each, 0, false, true);
+        }
+    }
+
+    [[gnu::noinline]] bool read(const InlineTask& each) {
+        const Task& task = each.task;
+        NodeBoard& board = *state_.board;
+        if (!board.reaches(each.index)) return stop_at(each);
+        const shm::PostAddress address = each.address.in_call(plan_.stream->calls);
+        std::uint32_t flag = NodeBoard::none;
+        std::uint32_t left = spins_;
+        for (; (flag = board.find(each.index, address)) == NodeBoard::none; --left) {
+            if (left == 0) return stop_at(each, 0, false, true);
+        }
+        spins_ = left;
+        const std::byte* payload =
+            task.bytes <= shm::Flag::capacity
+                ? board.flag(each.index, flag).contents.data()
+                : board.pool(each.index) + board.pointer_in(each.index, flag).at;
+        if (task.bytes != 0) apply(task, 0, {payload, task.bytes});
+        board.acknowledge(each.index, flag);
+        ++board.reads;
         return true;
     }
 

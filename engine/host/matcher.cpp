@@ -12,17 +12,21 @@ MatchResult Matcher::on_signal(Endpoint& endpoint, std::uint32_t signal, bool mu
                             .step = CompactSignal::step(signal),
                             .kind = static_cast<std::uint32_t>(MessageKind::signal),
                             .sequence = CompactSignal::sequence(signal, stream->oldest())};
-    return match(state_.flow_control.peer_of(endpoint), {envelope, {}, must_take});
+    return match(state_.flow_control.peer_of(endpoint),
+                 {envelope, {}, must_take, endpoint.is_early()});
 }
 
-MatchResult Matcher::on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) {
+MatchResult Matcher::on_data(Endpoint& endpoint, const Arrival& received, bool must_take) {
+    Arrival arrival = received;
+    Envelope widened;
+    ShortEnvelope::widen(arrival, widened);
     Bytes header = arrival.header;
     const auto envelope = take<Envelope>(header);
     if (!envelope || envelope->message_kind() > MessageKind::data) throw Error("malformed message");
     Peer& peer = state_.flow_control.peer_of(endpoint);
     if (envelope->message_kind() == MessageKind::rts && Rts::parse(arrival.payload).is_long == 0)
         state_.flow_control.note_shortage(peer);
-    return match(peer, {*envelope, arrival.payload, must_take});
+    return match(peer, {*envelope, arrival.payload, must_take, endpoint.is_early()});
 }
 
 void Matcher::on_write(Endpoint& endpoint, std::uint32_t token) {
@@ -50,7 +54,30 @@ void Matcher::on_abort_notice(Endpoint& endpoint, Bytes notice) {
     match(state_.flow_control.peer_of(endpoint), {*envelope, notice});
 }
 
+void Matcher::sweep_board() {
+    NodeBoard& board = *state_.board;
+    swept_ = (swept_ + 1) % board.size();
+    if (swept_ == board.self() || !board.reaches(swept_)) return;
+    const PeerId writer = board.process_at(swept_);
+    board.sweep(swept_, [&](const shm::PostSummary& summary) {
+        const auto post = std::bit_cast<PostEnvelope>(summary);
+        Stream* stream = state_.streams.find(post.stream);
+        if (stream == nullptr) return state_.streams.was_closed(post.stream);
+        if (!stream->has_started(post.sequence)) return false;
+        if (Run* run = stream->run_of(post.sequence)) return run->rejects(writer, post);
+        note_stray(*stream, state_.network.endpoint_to(writer), post.envelope());
+        return true;
+    });
+    if (board.is_still_there(swept_)) return;
+    board.exclude(swept_);
+    // It has failed all its endpoints, and says why to whoever connects.
+    state_.network.endpoint_to(writer).connect(Role::regular);
+}
+
 void Matcher::on_failure(Endpoint& endpoint) {
+    const std::uint32_t index =
+        state_.board ? state_.board->index_of(endpoint.peer()) : NodeBoard::none;
+    if (index != NodeBoard::none) state_.board->exclude(index);
     for (const std::unique_ptr<Run>& run : runs_) {
         if (run->uses(endpoint)) run->fail_for(endpoint);
     }
@@ -70,7 +97,7 @@ MatchResult Matcher::match(Peer& peer, const Message& message) {
     copy_short(payload.get(), message.payload);
     state_.streams.find_or_add(envelope.stream)
         .unexpected[envelope.sequence]
-        .push_back({&peer, envelope, std::move(payload)});
+        .push_back({&peer, envelope, std::move(payload), message.is_early});
     return MatchResult::unexpected;
 }
 

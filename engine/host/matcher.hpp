@@ -19,6 +19,9 @@ public:
     // Throws Error if it is malformed.
     void on_abort_notice(Endpoint& endpoint, Bytes notice);
 
+    // Looks at one more neighbour's posts for this process. No task finds a post on which the ranks
+    // disagree, so this is what reports it, and what frees those of calls that have failed.
+    void sweep_board();
     // Matches the messages that came before this call, which has now started or been refused.
     void match_unexpected(Stream& stream, std::uint32_t sequence);
 
@@ -29,6 +32,7 @@ private:
 
     ExecutorState& state_;
     const std::vector<std::unique_ptr<Run>>& runs_;
+    std::uint32_t swept_ = 0;
 };
 
 }  // namespace qpchain

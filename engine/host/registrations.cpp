@@ -16,7 +16,7 @@ Extents::Extents(const Chain& chain) {
     constexpr std::uint64_t page = 4 * KiB;
     std::vector<Extent> ranges;
     for (const Task& task : chain.tasks) {
-        if (task.bytes == 0) continue;
+        if (task.bytes == 0 || task.kind >= TaskKind::bundle) continue;
         const bool stores = task.kind == TaskKind::wait && task.combine == Combine::store;
         if (!stores) ranges.push_back({task.source, task.bytes});
         if (task.kind != TaskKind::send) ranges.push_back({task.target, task.bytes, stores});

@@ -24,6 +24,13 @@ public:
 
     // Throws Error if the message breaks a protocol.
     MatchResult deliver(Endpoint& endpoint, const Message& message);
+    // A post for this rank has been found on the board. True if no task will ever read it.
+    bool rejects(PeerId writer, const PostEnvelope& post);
+    // Connects to the peers, or lets the call go ahead early, and announces its long sends.
+    void contact_peers();
+    // Gives a turn to the tasks that use the board: the call is now among its stream's oldest.
+    void wake_board_tasks();
+
     // These three do nothing if the call has failed or ended already. The first two print the
     // cause.
     void fail(Outcome outcome, std::string_view cause) noexcept;
@@ -47,7 +54,13 @@ public:
 private:
     bool advance(TaskId id) noexcept override;
     bool conclude() noexcept override;
-    HandlerPointer open(const TaskContext& context);
+    HandlerPointer open(TaskContext& context);
+    HandlerPointer open_send(TaskContext& context);
+    bool await_peer(std::uint32_t peer);
+    void announce_long_sends();
+    bool has_other_signature(Endpoint& endpoint, const Envelope& envelope);
+    void fail_for_length(const Endpoint& endpoint, std::uint64_t ours, std::uint64_t theirs);
+    Endpoint& endpoint_of(Rank rank) const;
     MatchResult deliver_to_task(Endpoint& endpoint, const Message& message);
     MatchResult deliver_to_wait(TaskId id, const Message& message);
     void note_abort(const Endpoint& endpoint, const Message& message);
@@ -59,6 +72,10 @@ private:
     // By task. Null until the task has something to do, and once it is finished.
     std::vector<HandlerPointer> handlers_;
     Pages scratch_;
+    std::vector<Task> own_tasks_;
+    // In HostPlan::long_sends: the first that is unfinished, and the first not yet considered.
+    std::size_t oldest_long_send_ = 0;
+    std::size_t next_long_send_ = 0;
     Completion* completion_ = nullptr;
 
     struct Status {
@@ -66,6 +83,7 @@ private:
         bool has_notified = false;
         bool found_mismatch = false;
         bool has_moved = true;
+        bool is_early = false;
         bool has_reported_stall = false;
         std::int64_t quiet_since_ms = 0;
     } status_;

@@ -22,7 +22,8 @@ void TaskGraph::begin(const Chain& chain) {
     scheduled_ = true;
     for (TaskId id = 0; id < chain.tasks.size(); ++id) {
         for (const Dependency& dependency : chain.dependencies_of(chain.tasks[id])) {
-            if (dependency.edge != Edge::exchange) ++nodes_[id].blockers;
+            if (dependency.edge == Edge::whole) ++nodes_[id].blockers;
+            if (dependency.edge == Edge::fragment) ++nodes_[id].idle_leaders;
         }
         wake(id);
     }
@@ -51,11 +52,8 @@ void TaskGraph::set_done(TaskId id, std::uint64_t done) {
     const std::uint64_t before = std::exchange(nodes_[id].done, done);
     if (done == before) return;
     for (const Dependency& successor : chain_->successors_of(chain_->tasks[id])) {
-        if (successor.edge == Edge::fragment && before == 0) {
-            unblock(successor.task);
-        } else if (successor.edge != Edge::whole) {
-            wake(successor.task);
-        }
+        if (successor.edge == Edge::fragment && before == 0) --nodes_[successor.task].idle_leaders;
+        if (successor.edge != Edge::whole) wake(successor.task);
     }
 }
 
@@ -64,19 +62,15 @@ void TaskGraph::finish(TaskId id) {
     set_done(id, task.bytes);
     nodes_[id].finished = true;
     for (const Dependency& successor : chain_->successors_of(task)) {
-        if (successor.edge == Edge::whole) unblock(successor.task);
+        if (successor.edge == Edge::whole && --nodes_[successor.task].blockers == 0)
+            wake(successor.task);
     }
     if (--unfinished_ == 0) scheduler_.schedule(*this);
 }
 
-void TaskGraph::unblock(TaskId id) {
-    --nodes_[id].blockers;
-    wake(id);
-}
-
 void TaskGraph::wake(TaskId id) {
     TaskNode& node = nodes_[id];
-    if (node.finished || node.blockers > 0 || halted_) return;
+    if (node.finished || !is_active(id) || halted_) return;
     node.woken = true;
     if (!std::exchange(node.listed, true)) ready_.push_back(id);
     scheduler_.schedule(*this);

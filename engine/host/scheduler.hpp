@@ -23,6 +23,8 @@ struct TaskNode {
     std::uint64_t done = 0;
     // Whole edges from unfinished tasks, and fragment edges from tasks with nothing done.
     std::uint32_t blockers = 0;
+    std::uint32_t idle_leaders = 0;
+    bool is_hastened = false;
     bool finished = false;
     bool listed = false;  // in its graph's ready list
     bool woken = false;   // since its last turn began
@@ -52,7 +54,9 @@ public:
     virtual ~TaskGraph() = default;
 
     std::uint64_t done(TaskId id) const { return nodes_[id].done; }
-    bool is_active(TaskId id) const { return nodes_[id].blockers == 0; }
+    bool is_active(TaskId id) const {
+        return nodes_[id].blockers == 0 && (nodes_[id].idle_leaders == 0 || nodes_[id].is_hastened);
+    }
     bool is_finished(TaskId id) const { return nodes_[id].finished; }
     bool has_one_task_left() const { return unfinished_ == 1; }
     // How far the task may go, given its fragment edges and `slack` past its exchange edges.
@@ -63,6 +67,8 @@ public:
     void set_done(TaskId id, std::uint64_t done);
     void finish(TaskId id);
     void wake(TaskId id);
+    // The task need not wait for those that it follows fragment by fragment to begin.
+    void hasten(TaskId id) { nodes_[id].is_hastened = true; }
     // In a turn: the task wants another when it is first in this queue. This lasts for one turn.
     void wait_in(WaitQueue& queue) { wanted_queue_ = &queue; }
 
@@ -80,7 +86,6 @@ protected:
 private:
     friend class Scheduler;
 
-    void unblock(TaskId id);
     bool take_turn(TaskId id);
     bool run_ready_tasks();
 

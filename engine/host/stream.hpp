@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 
 #include "engine/executor.hpp"
@@ -29,6 +30,8 @@ struct Peer {
     std::uint32_t released = 0;
     std::uint32_t released_told = 0;
     std::uint32_t allowance;
+    // Calls that have found the pair not yet connected.
+    std::uint32_t unconnected_calls = 0;
     // By role: tasks that wait for a connection, a credit or room, and for their sends to complete.
     std::array<WaitQueue, role_count> room_waiters;
     std::array<WaitQueue, role_count> completion_waiters;
@@ -53,11 +56,14 @@ struct Flow {
 
 // A message for a call that has not started here.
 struct UnexpectedMessage {
-    Message message() const { return {envelope, {payload.get(), payload.get_deleter().bytes}}; }
+    Message message() const {
+        return {envelope, {payload.get(), payload.get_deleter().bytes}, true, is_early};
+    }
 
     Peer* peer;
     Envelope envelope;
     Recycler::Pointer<std::byte> payload;
+    bool is_early;
 };
 
 struct Stream {
@@ -69,6 +75,14 @@ struct Stream {
     // Calls are counted from 1 in messages to the user.
     static std::uint32_t call_number(std::uint32_t sequence) {
         return sequence - first_sequence + 1;
+    }
+    // For a call that this thread is starting.
+    std::thread::id blocked_thread() const {
+        return form == Form::blocking ? std::this_thread::get_id() : std::thread::id();
+    }
+    void advance() {
+        ++next_sequence;
+        ++calls;
     }
     std::uint32_t oldest() const { return next_sequence - static_cast<std::uint32_t>(runs.size()); }
     bool has_started(std::uint32_t sequence) const {
@@ -87,6 +101,8 @@ struct Stream {
 
     std::uint64_t key;
     std::uint32_t next_sequence = first_sequence;
+    // So far. Unlike the sequence, it never wraps.
+    std::uint64_t calls = 0;
     std::uint32_t alias = StreamAlias::none;
     // From the oldest unfinished call on; null where one has finished out of turn.
     Fifo<Run*> runs;

@@ -22,12 +22,22 @@ public:
     // call's buffers for this task, which it shows by returning true. Control messages are still
     // delivered.
     virtual bool abort() { return true; }
+    // It has nothing more to do, and its task goes on by queue pairs.
+    virtual bool gives_way() const { return false; }
+    // It waits on the board, and gives way to any message that comes by queue pairs.
+    virtual bool is_on_board() const { return false; }
 };
 
 using HandlerPointer = Recycler::Pointer<TaskHandler>;
 
-// For each peer of a call: what tells whether its zero-copy writes may still land after an abort.
+// For each peer of a call.
 struct PeerStatus {
+    // The call counts among the endpoint's waiters.
+    bool is_awaited = false;
+    bool may_go_early = false;
+    // What is expected to go eagerly, of the sends that have been considered for announcing.
+    std::uint64_t eager_bytes = 0;
+    // These tell whether its zero-copy writes may still land after an abort.
     std::uint32_t writes_posted = 0;
     std::uint32_t writes_landed = 0;
     // Once the peer has aborted: how many it had posted to us.
@@ -48,14 +58,34 @@ struct CallState {
     // Those of the thread that started the call, whichever thread computes.
     FloatModes float_modes;
     std::vector<PeerStatus> peers;
+    // The plan's, or else a copy in which bundles have their real lengths.
+    std::span<Task> tasks;
+
+    // For the board:
+    std::uint64_t number = 0;  // in its stream
+    std::thread::id blocked_thread;
+    // By HostPlan::posts. All before `next_post` have been made, or go by queue pairs.
+    enum class PostState : std::uint8_t { unmade, made, by_queue_pairs };
+    std::vector<PostState> posts;
+    std::size_t next_post = 0;
+};
+
+// A block's two ends disagree on its length. It fails the call.
+struct LengthMismatch : std::exception {
+    LengthMismatch(Rank from, std::uint64_t here, std::uint64_t there)
+        : rank(from), ours(here), theirs(there) {}
+
+    Rank rank;
+    std::uint64_t ours;
+    std::uint64_t theirs;
 };
 
 class TaskContext {
 public:
-    TaskContext(CallState& call, TaskId id)
-        : call_(call), task_(call.plan->chain.tasks[id]), id_(id) {}
+    TaskContext(CallState& call, TaskId id) : call_(call), task_(call.tasks[id]), id_(id) {}
 
     const Task& task() const { return task_; }
+    TaskId id() const { return id_; }
     const HostPlan& plan() const { return *call_.plan; }
     CallState& call() const { return call_; }
     ExecutorState& state() const { return call_.state; }
@@ -66,7 +96,7 @@ public:
     bool is_active() const { return call_.graph.is_active(id_); }
     bool is_exchanging() const { return call_.graph.is_exchanging(id_); }
     std::uint64_t frontier(std::uint64_t slack = 0) const {
-        return call_.graph.frontier(id_, slack);
+        return std::min(task_.bytes, call_.graph.frontier(id_, slack));
     }
     void set_done(std::uint64_t bytes) const { call_.graph.set_done(id_, bytes); }
     void finish() const { call_.graph.finish(id_); }
@@ -74,7 +104,9 @@ public:
 
     // The rest is for signals, sends and waits.
     Flow& flow() const { return *call_.plan->flows[task_.peer]; }
-    Endpoint& endpoint() const { return flow().peer->endpoint; }
+    Endpoint& endpoint() const {
+        return is_early ? *flow().peer->endpoint.early_if_any() : flow().peer->endpoint;
+    }
     Channel& channel(Role role) const { return endpoint().channel(role); }
     PeerStatus& peer_status() const { return call_.peers[task_.peer]; }
     // The peer will do nothing more for this call, beyond any writes that it has promised.
@@ -100,6 +132,8 @@ public:
     // too long to be eager. Only then is the large-buffer role connected.
     std::uint32_t proposal_index = 0;
     bool is_long = false;
+    // The message goes by the early endpoint.
+    bool is_early = false;
 
 private:
     CallState& call_;

@@ -112,13 +112,15 @@ TEST_CASE(two_ranks_need_one_message_each_way_and_no_scratch) {
     }
 }
 
-TEST_CASE(alltoall_in_place_needs_no_scratch_and_few_active_tasks) {
+TEST_CASE(pairwise_alltoall_in_place_needs_no_scratch_and_few_active_tasks) {
     Call call{.collective = Collective::alltoall,
               .rank = 5,
               .size = 200,
               .bytes = 16 * MiB,
               .in_place = true};
-    const Chain chain = build_chain(call, *choose(call, {}).algorithm);
+    // On the board it takes one block.
+    EXPECT_EQUAL(build_chain(call, *choose(call, {}).algorithm).scratch_bytes, call.bytes);
+    const Chain chain = build_chain(call, find_algorithm(call.collective, "pairwise"));
     EXPECT_EQUAL(chain.scratch_bytes, 0);
     const auto starts_at_once = [&chain](const Task& task) {
         const auto edges = chain.dependencies_of(task);
@@ -126,6 +128,37 @@ TEST_CASE(alltoall_in_place_needs_no_scratch_and_few_active_tasks) {
                             [](Dependency d) { return d.edge == Edge::whole; });
     };
     expect_between(std::count_if(chain.tasks.begin(), chain.tasks.end(), starts_at_once), 2, 16);
+}
+
+// The same call with each block that is not empty at another length.
+Call with_other_counts(Call call, std::uint64_t seed) {
+    for (std::vector<Block>* list : {&call.send_blocks, &call.receive_blocks}) {
+        const std::uint64_t factor = 2 + seed % 3;
+        for (Block& block : *list) block = {block.offset * factor, block.bytes * factor};
+        if (list == &call.send_blocks) call.bytes *= factor;
+    }
+    return call;
+}
+
+TEST_CASE(a_chain_that_is_given_new_counts_equals_a_new_one) {
+    std::size_t refitted = 0;
+    for_each_algorithm([&](const Algorithm& algorithm) {
+        for (std::uint64_t seed = 0; seed < 40 * check_depth(); ++seed) {
+            for (const Call& call : random_calls(algorithm.collective, 2 + seed % 9, seed)) {
+                const Call other = with_other_counts(call, seed);
+                if (!differ_only_in_counts(call, other)) continue;
+                const auto chain = refit_chain(build_chain(call, algorithm), other, algorithm);
+                if (!chain) continue;
+                const Chain fresh = build_chain(other, algorithm);
+                EXPECT(chain->tasks == fresh.tasks && chain->dependencies == fresh.dependencies &&
+                           chain->parcels == fresh.parcels &&
+                           chain->scratch_bytes == fresh.scratch_bytes,
+                       name_of(algorithm.collective), ' ', algorithm.name, ", seed ", seed);
+                ++refitted;
+            }
+        }
+    });
+    EXPECT(refitted > 2000);
 }
 
 TEST_CASE(contradictory_calls_are_refused) {

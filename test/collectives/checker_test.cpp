@@ -2,6 +2,7 @@
 #include "chain/builder/chain_builder.hpp"
 #include "collectives/algorithms.hpp"
 #include "collectives/inspect/contract.hpp"
+#include "collectives/inspect/scenario.hpp"
 #include "test/unit/harness/cases.hpp"
 
 namespace qpchain::testing {
@@ -138,6 +139,44 @@ TEST_CASE(shared_sends_keep_in_step) {
     };
     expect_text(broadcast(false).deadlock(), "no error");
     expect_text(broadcast(true).deadlock(), "deadlock");
+}
+
+TEST_CASE(a_post_that_overtakes_another_is_found) {
+    const auto read_in_order = [](std::uint32_t first, std::uint32_t second) {
+        return Job({.size = 3}, [=](ChainBuilder& chain, const Call& call) {
+            if (call.rank == 0) {
+                chain.send(static_cast<Rank>(first), sent, Route{first});
+                chain.send(static_cast<Rank>(second), sent, Route{second});
+            } else if (call.rank == 1) {
+                chain.wait(0, received, Route{1});
+                chain.send(2, received);
+            } else {
+                chain.wait(1, received);
+                chain.wait(0, received, Route{2});
+            }
+        });
+    };
+    expect_text(read_in_order(1, 2).deadlock(), "no error");
+    expect_text(read_in_order(2, 1).deadlock(), "deadlock");
+}
+
+TEST_CASE(wrong_labels_and_parcels_are_refused) {
+    Job tree(allreduce_of(4), "node_tree");
+    expect_text(tree.verdict(), "no error");
+    tree.chains[1].tasks[0].label += 7;
+    expect_text(tree.verdict(), "by another route");
+
+    const Scenario scenario{
+        .collective = Collective::alltoallv, .ranks = 4, .bytes = 8, .nodes = 2};
+    Job relay({.size = 4}, [](ChainBuilder&, const Call&) {});
+    for (std::size_t rank = 0; rank < 4; ++rank) {
+        relay.calls[rank] = call_of(scenario, topology_of(scenario), static_cast<Rank>(rank));
+        relay.chains[rank] =
+            build_chain(relay.calls[rank], find_algorithm(scenario.collective, "node_relay"));
+    }
+    expect_text(relay.verdict(), "no error");
+    relay.chains[0].parcels.front().bytes = 4;
+    expect_text(relay.verdict(), "the parcel from rank 0");
 }
 
 TEST_CASE(list_order_must_complete_too) {

@@ -26,6 +26,8 @@ Machine plain_machine() {
     machine.domain = {50, 10, 4000, 100 * MiB};
     machine.node = {200, 10, 4000, 100 * MiB};
     machine.network_gap = 0;
+    machine.domain_line = machine.node_line = machine.line_gap = 0;
+    machine.memory_bandwidth = UINT64_MAX;
     machine.reduce_bandwidth = 4000;
     machine.eager_bytes = 100 * MiB;
     return machine;
@@ -102,6 +104,45 @@ TEST_CASE(ports_are_shared_and_shared_data_is_copied_once) {
     machine.network_gap = 5000;
     expect_time(predict(one_rank_a_node(Collective::scatter, 9, 8), "linear", machine),
                 L + 2 * o + 8 * 5000);
+}
+
+TEST_CASE(a_rendezvous_costs_one_round_trip_for_the_whole_call) {
+    Machine machine = plain_machine();
+    machine.eager_bytes = 1000;
+    machine.copy_bandwidth = UINT64_MAX;
+    constexpr double m = 1 << 16;
+    expect_time(predict(one_rank_a_node(Collective::scan, 8, 1 << 16), "pipelined", machine),
+                2 * (L + 2 * o) + 7 * (L + 2 * o + m * (G + reduce_per_byte)));
+}
+
+TEST_CASE(a_post_is_made_once_and_its_readers_take_turns_at_the_line) {
+    const Scenario bcast{Collective::bcast, 9, 8};
+    constexpr double one_reader = 10 + 2 + 50 + 10 + 2;
+    Machine machine = plain_machine();
+    expect_time(predict(bcast, "node_tree", machine), one_reader);
+    machine.domain_line = 30;
+    machine.line_gap = 20;
+    expect_time(predict(bcast, "node_tree", machine), one_reader + 30 + 7 * 20);
+    // A root fetches the lines of its eight writers one after another.
+    machine.task_overhead = 0;
+    expect_time(predict({Collective::gather, 9, 8}, "node_direct", machine),
+                10 + 2 + 50 + 8 * (10 + 30 + 2));
+}
+
+TEST_CASE(a_nodes_ranks_share_its_memory) {
+    Machine machine = plain_machine();
+    machine.memory_bandwidth = 100;
+    // The root reads the message once, and eight ranks write it.
+    expect_time(predict({Collective::bcast, 9, MiB}, "node_tree", machine), 9 * 10.0 * MiB, 0.001);
+}
+
+TEST_CASE(a_bundle_costs_only_what_it_holds) {
+    Machine machine = plain_machine();
+    machine.network.bandwidth = 1;
+    // Each way, 16 blocks and their headers cross at a byte a microsecond.
+    expect_time(predict({.collective = Collective::alltoallv, .ranks = 8, .bytes = 112, .nodes = 2},
+                        "node_relay", machine),
+                16 * (112 + parcel_header_bytes) * 1000, 0.01);
 }
 
 TEST_CASE(coarse_fragments_keep_the_time) {

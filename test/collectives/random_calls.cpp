@@ -120,9 +120,11 @@ private:
         for (std::size_t rank = 0; rank < ranks_; ++rank) {
             auto& view = views[nodes[rank]];
             if (!view) {
-                std::vector<std::uint32_t> known(ranks_);
-                for (std::size_t i = 0; i < ranks_; ++i)
-                    known[i] = nodes[i] == nodes[rank] ? domains[i] : 0;
+                std::vector<Locality> known(ranks_);
+                for (std::size_t i = 0; i < ranks_; ++i) {
+                    if (nodes[i] == nodes[rank])
+                        known[i] = {domains[i], domains[i] / 2, domains[i] / 2 % 2};
+                }
                 view = std::make_shared<const Topology>(nodes, known);
             }
             calls_[rank].topology = view;

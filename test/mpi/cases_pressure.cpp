@@ -119,6 +119,35 @@ const Case many_shapes("many_shapes", 20'000, [](int calls) {
     memory.expect_growth_under(8 * MiB, cat(calls, " shapes"));
 });
 
+// As in a particle code, no two calls have the same counts. Some blocks are too long to be relayed.
+const Case changing_counts("changing_counts", 200, [](int calls) {
+    const Group group(Neighbourhood::none);
+    const auto ranks = static_cast<std::size_t>(group.size);
+    for (int call = 0; call < calls; ++call) {
+        const auto count = [call](int from, int to) {
+            const int drawn = (from * 31 + to * 17 + call * 7) % 23;
+            return call % 10 == 9 && drawn < 3 ? 0 : drawn == 22 ? 300 + call : 1 + drawn;
+        };
+        const auto word = [call](int from, int to, int i) {
+            return ((call * 64 + from) * 64 + to) * 512 + i;
+        };
+        std::vector<int> sent, expected;
+        std::vector<int> send_counts(ranks), send_offsets(ranks), counts(ranks), offsets(ranks);
+        for (int peer = 0; peer < group.size; ++peer) {
+            send_offsets[peer] = static_cast<int>(sent.size());
+            offsets[peer] = static_cast<int>(expected.size());
+            send_counts[peer] = count(group.rank, peer);
+            counts[peer] = count(peer, group.rank);
+            for (int i = 0; i < send_counts[peer]; ++i) sent.push_back(word(group.rank, peer, i));
+            for (int i = 0; i < counts[peer]; ++i) expected.push_back(word(peer, group.rank, i));
+        }
+        std::vector<int> received(expected.size(), -1);
+        MPI_Alltoallv(sent.data(), send_counts.data(), send_offsets.data(), MPI_INT,
+                      received.data(), counts.data(), offsets.data(), MPI_INT, group.comm);
+        if (received != expected) fail(cat("alltoallv #", call, " is wrong"));
+    }
+});
+
 // Ends the job: the last rank dies in the middle of a stream of calls.
 const Case killed_rank("killed_rank", [] {
     const Group group;

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from launch import HERE, Job, variable
 from outcome import (all_roles, did_not_run, fell_back, forms_of, may_fall_back, no_report,
-                     one_message, prints, ran, ran_algorithms, saw)
+                     one_message, only_the_board, prints, ran, ran_algorithms, ran_beside_library,
+                     saw)
 
 TINY_QUEUES = "P,0,2,1:P,128,2,1:P,256,2,1:P,256,2,1:P,0,2,1"
 # Low limits, so that modest messages have several fragments and senders are soon held back.
@@ -168,6 +169,35 @@ def topologies(algorithms):
                       by_level(algorithms), only=False)
 
 
+def boards():
+    yield Job("board/alone", 12, "barriers=20 small_allreduces=100 changing_counts",
+              proofs=(only_the_board, ran("alltoallv", 200)))
+    yield Job("board/one-absent", 5, "sample_world mixture=300 changing_counts", over="shm pml",
+              around_last_rank=("env", variable("shm_directory") + "=/absent"))
+    yield Job("board/relayed", (4, 3, 4), "sample_world changing_counts", over="shm pml",
+              qpchain={"transports": "shm,pml", "alltoallv_algorithm": "node_relay"})
+
+
+def early_calls():
+    default = {"early_calls": None}
+    yield Job("early/few-calls", (1, 1), "small_allreduces=1 ucx_absent", over="pml", qpchain=default)
+    yield Job("early/many-calls", (2, 1, 2), f"sample_world mixture=300 {PROGRESS}", over="shm ucx pml",
+              qpchain=default)
+    yield Job("early/never-connected", (2, 1, 2), f"sample_world protocol_edges {ERRORS}",
+              over="shm ucx pml", qpchain={"early_calls": 1_000_000}, proofs=ERROR_LINES)
+
+
+def library():
+    rules = {"allreduce_algorithm": "library:bytes=64-", "bcast_algorithm": "Library",
+             "alltoallv_algorithm": "library"}
+    yield Job("library/ranges", 4, "sample_world mixture=300 wait_and_test", qpchain=rules, proofs=(
+        ran_algorithms({"allreduce": "library"}, only=False),
+        ran_algorithms({"bcast": "library", "alltoallv": "library"}), ran_beside_library("allreduce")))
+    yield Job("library/nothing-below", 2, "small_allreduces=1", qpchain={"allreduce_algorithm": "library"},
+              open_mpi={"coll": "qpchain"}, ends_in_error=True,
+              proofs=(prints("^qpchain: the algorithm of allreduce is library, but no component", most=2),))
+
+
 def reproducible():
     """The same documented bits, whatever the placement, transport, pieces and progress."""
     mode = {"reproducible": 1}
@@ -307,8 +337,8 @@ def long_jobs(_launcher):
 def without_verbs(launcher):
     algorithms = launcher.algorithms()
     return [*every_algorithm(algorithms), *every_transport(), *semantics(), *habits(launcher),
-            *topologies(algorithms), *reproducible(), *selection(), *diagnosis(), *parameters(algorithms), *faults(),
-            *soak()]
+            *topologies(algorithms), *boards(), *early_calls(), *library(), *reproducible(),
+            *selection(), *diagnosis(), *parameters(algorithms), *faults(), *soak()]
 
 
 def documented(parameters):

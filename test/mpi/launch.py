@@ -123,7 +123,9 @@ class Launcher:
             open_mpi |= {"plm_rsh_agent": f"{HERE}/loopback-node", "plm_rsh_no_tree_spawn": 1,
                          "rtc": "^hwloc"}
         # A job that hangs says where before it is ended.
-        qpchain = {"report": 1, "stall_seconds": int(job.seconds * self.patience / 2)} | job.qpchain
+        qpchain = {"report": 1, "stall_seconds": int(job.seconds * self.patience / 2)}
+        # With early calls, pml in the report would not show that a pair has fallen back to it.
+        qpchain |= {"early_calls": 0} | job.qpchain
         open_mpi |= job.open_mpi | {f"coll_qpchain_{name}": v for name, v in qpchain.items()}
         for name, value in open_mpi.items():
             if value is not None:

@@ -98,6 +98,14 @@ def all_roles(transport):
     return proof
 
 
+def only_the_board(outcome):
+    """Rank 0 has posted and read, and has no connection."""
+    if not outcome.total("messages", role="board") or not outcome.total("reads", role="board"):
+        yield "the report shows no use of the board"
+    yield from (f"the role {row['role']} was connected" for row in outcome.rows("role")
+                if row["role"] != "board")
+
+
 def ran_algorithms(algorithms, only=True):
     """In all three forms, and with `only`, nothing else ran for those collectives."""
     def proof(outcome):
@@ -106,6 +114,13 @@ def ran_algorithms(algorithms, only=True):
                 ran = {row["algorithm"] for row in outcome.rows("calls", collective=form)}
                 if algorithm not in ran or (only and len(ran) > 1):
                     yield f"{form} ran {sorted(ran)}, not {algorithm}"
+    return proof
+
+
+def ran_beside_library(collective):
+    def proof(outcome):
+        if all(row["algorithm"] == "library" for row in outcome.rows("calls", collective=collective)):
+            yield f"qpchain ran no {collective} itself"
     return proof
 
 

@@ -17,6 +17,7 @@ libcase_runner_la_LIBADD = $(CMOCKA_LIBS)
 check_PROGRAMS += test/unit/engine_test test/unit/threads_test
 TESTS += test/unit/engine_test test/unit/threads_test
 test_unit_engine_test_SOURCES = test/unit/harness/heap.cpp \
+    test/unit/board_cases.cpp \
     test/unit/collective_cases.cpp \
     test/unit/core_cases.cpp test/unit/harness/toy_mpi.hpp \
     test/unit/fault_cases.cpp \

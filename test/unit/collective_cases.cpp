@@ -100,6 +100,23 @@ TEST_CASE(every_role_carries_traffic) {
     }
 }
 
+TEST_CASE(an_allreduce_of_8_bytes_is_32_on_the_wire) {
+    for (const auto& [bytes, on_the_wire] : {std::pair{8U, 32U}, {1U, 25U}, {9U, 49U}}) {
+        Cluster cluster({});
+        std::vector<std::size_t> lengths;
+        cluster.wires().tamper = [&](Parcel& parcel) {
+            if (parcel.label == "regular") lengths.push_back(parcel.bytes.size());
+        };
+        Schedule schedule(cluster);
+        schedule.add(schedule.add_series(Form::blocking),
+                     same_calls({.collective = Collective::allreduce, .bytes = bytes}, 2), nullptr,
+                     50);
+        schedule.block_at(0);
+        schedule.run();
+        EXPECT(lengths == std::vector<std::size_t>(100, on_the_wire));
+    }
+}
+
 // The harness itself must be able to fail.
 TEST_CASE(the_harness_notices_a_changed_byte_and_a_missing_rank) {
     const auto calls = same_calls({.collective = Collective::allreduce, .bytes = 64}, 2);

@@ -42,6 +42,23 @@ TEST_CASE(unequal_sizes_fail_both_ranks_and_spare_the_buffers) {
     });
 }
 
+TEST_CASE(a_short_envelope_shows_every_mismatch) {
+    const auto printed_after = [](const std::function<void(Part&)>& change) {
+        Cluster cluster({});
+        Schedule schedule(cluster);
+        change(schedule.add(schedule.add_series(Form::blocking), allreduces(8, 2))[1]);
+        run_to_the_end(schedule);
+        EXPECT_EQUAL(schedule.count(Outcome::mismatch), 2);
+        return cluster.printed();
+    };
+    expect_text(printed_after([](Part& odd) { odd.call.bytes = odd.traits.agreed_bytes = 4; }),
+                cat(rank_in_messages(1), " has 4"));
+    expect_text(printed_after([](Part& odd) { odd.traits.agreed_bytes = 8 + 256; }), "has 264");
+    expect_text(printed_after([](Part& odd) { odd.traits.operation = Operation::max; }), "MPI_MAX");
+    expect_text(printed_after([](Part& odd) { odd.traits.collective = Collective::scan; }), "scan");
+    expect_text(printed_after([](Part& odd) { odd.traits.root = 1 << 20; }), "1048576");
+}
+
 TEST_CASE(a_mismatch_reaches_ranks_that_agree_with_each_other) {
     for_seeds(30, [](std::uint64_t seed) {
         const auto size = static_cast<Rank>(3 + seed % 5);

@@ -18,7 +18,7 @@ constexpr std::size_t most_spare_buffers = 32;
 OobPrefix prefix_of(const OobMessage& message) {
     Bytes bytes = message.bytes;
     const auto prefix = take<OobPrefix>(bytes);
-    if (!prefix || prefix->magic != oob_magic || prefix->topic > Topic::queue_pair) {
+    if (!prefix || prefix->magic != oob_magic || prefix->topic > Topic::early) {
         throw Error("malformed message from the PML");
     }
     return *prefix;

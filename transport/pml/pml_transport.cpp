@@ -12,6 +12,7 @@ namespace {
 struct Frame {
     std::uint32_t queue_pair;  // the receiver's number for it
     std::uint32_t immediate;
+    std::uint64_t digest;
 };
 
 constexpr std::size_t message_offset = OobQueue::prefix_bytes + sizeof(Frame);
@@ -28,38 +29,33 @@ public:
 
 class PmlQueuePair;
 
-// The queue pairs of one transport, by number and by peer.
+// What the queue pairs of one transport share.
 struct Register {
-    std::vector<PmlQueuePair*> by_number;
-    std::unordered_multimap<PeerId, PmlQueuePair*> by_peer;
+    OobQueue& oob;
+    EarlyPeers* early;
+    // For each peer, by number. Null where one has been destroyed.
+    std::unordered_map<PeerId, std::vector<PmlQueuePair*>> by_peer{};
+
+    Topic topic() const { return early != nullptr ? Topic::early : Topic::queue_pair; }
 };
 
 class PmlQueuePair final : public QueuePair {
 public:
-    PmlQueuePair(OobQueue& oob, Register& pairs, PeerId peer, const QpAttributes& attributes,
-                 Permits& permits)
-        : oob_(oob),
+    PmlQueuePair(Register& pairs, PeerId peer, const QpAttributes& attributes, Permits& permits)
+        : oob_(pairs.oob),
           pairs_(pairs),
           permits_(permits),
           peer_(peer),
-          number_(static_cast<std::uint32_t>(pairs.by_number.size())),
+          number_(static_cast<std::uint32_t>(pairs.by_peer[peer].size())),
           send_depth_(attributes.send_depth) {
         // An OOB message costs far more than its bytes, so data is cut only where the user has
         // asked for small buffers.
         const bool is_small = !attributes.bulk && attributes.buffer_bytes < 8 * KiB;
         max_send_bytes_ = is_small ? attributes.buffer_bytes : longest_framed;
         matches_tags_ = true;
-        pairs.by_number.push_back(nullptr);
-        pairs.by_peer.emplace(peer, this);
-        pairs.by_number.back() = this;
+        pairs.by_peer[peer].push_back(this);
     }
-
-    ~PmlQueuePair() override {
-        pairs_.by_number[number_] = nullptr;
-        const auto [first, last] = pairs_.by_peer.equal_range(peer_);
-        pairs_.by_peer.erase(
-            std::find_if(first, last, [this](const auto& entry) { return entry.second == this; }));
-    }
+    ~PmlQueuePair() override { pairs_.by_peer.at(peer_)[number_] = nullptr; }
 
     Blob address() const override { return blob_of(number_); }
 
@@ -71,9 +67,10 @@ public:
 
     bool post_send(const Send& send) override {
         if (in_flight_.size() >= send_depth_) return false;
-        const Frame frame{peer_number_, send.immediate};
+        const Frame frame{peer_number_, send.immediate,
+                          pairs_.early != nullptr ? pairs_.early->digest() : 0};
         in_flight_.push(
-            oob_.post(peer_, Topic::queue_pair, {bytes_of(frame), send.header, send.payload}));
+            oob_.post(peer_, pairs_.topic(), {bytes_of(frame), send.header, send.payload}));
         ++posted_;
         return true;
     }
@@ -92,7 +89,7 @@ public:
     }
 
     void receive(OobMessage& message, std::uint32_t immediate) {
-        if (message.peer != peer_ || message.bytes.size() - message_offset > max_send_bytes_) {
+        if (message.bytes.size() - message_offset > max_send_bytes_) {
             failure_ = "malformed message";
         } else if (permits_.posted == 0) {
             failure_ = "receiver not ready";
@@ -105,8 +102,6 @@ public:
     void retire_up_to(Ticket completed) {
         for (; !in_flight_.empty() && in_flight_.front() <= completed; in_flight_.pop()) ++retired_;
     }
-
-    PeerId peer() const { return peer_; }
 
 private:
     struct Received {
@@ -127,12 +122,12 @@ private:
 
 class PmlTransport final : public Transport, private OobReader {
 public:
-    explicit PmlTransport(OobQueue& oob) : oob_(oob) {
+    PmlTransport(OobQueue& oob, EarlyPeers* early) : pairs_{oob, early} {
         // Up to here the copies cost less than the MPI library's rendezvous.
         capabilities_.eager_bytes = most_eager_bytes;
-        oob_.subscribe(Topic::queue_pair, this);
+        pairs_.oob.subscribe(pairs_.topic(), this);
     }
-    ~PmlTransport() override { oob_.subscribe(Topic::queue_pair, nullptr); }
+    ~PmlTransport() override { pairs_.oob.subscribe(pairs_.topic(), nullptr); }
 
     std::string_view name() const override { return "pml"; }
     std::string describe() const override { return "Open MPI's point-to-point layer"; }
@@ -148,7 +143,7 @@ public:
 
     std::unique_ptr<QueuePair> create_queue_pair(PeerId peer, const QpAttributes& attributes,
                                                  ReceiveQueue& receives) override {
-        return std::make_unique<PmlQueuePair>(oob_, pairs_, peer, attributes,
+        return std::make_unique<PmlQueuePair>(pairs_, peer, attributes,
                                               static_cast<Permits&>(receives));
     }
 
@@ -162,21 +157,26 @@ public:
 private:
     void on_oob_message(OobMessage& message, Bytes body) override {
         const auto frame = take<Frame>(body);
-        if (!frame || frame->queue_pair >= pairs_.by_number.size())
+        if (frame && pairs_.early != nullptr && !pairs_.early->admit(message.peer, frame->digest))
+            return;
+        const std::vector<PmlQueuePair*>& pairs = pairs_.by_peer[message.peer];
+        if (!frame || frame->queue_pair >= pairs.size())
             throw Error("malformed message from the PML");
-        if (PmlQueuePair* pair = pairs_.by_number[frame->queue_pair]) {
-            ready_peers_.push_back(pair->peer());
+        if (PmlQueuePair* pair = pairs[frame->queue_pair]) {
+            ready_peers_.push_back(message.peer);
             pair->receive(message, frame->immediate);
         }
     }
 
     void on_sent(PeerId peer) override {
-        const auto [first, last] = pairs_.by_peer.equal_range(peer);
-        const Ticket completed = oob_.completed(peer);
-        for (auto entry = first; entry != last; ++entry) entry->second->retire_up_to(completed);
+        const auto found = pairs_.by_peer.find(peer);
+        if (found == pairs_.by_peer.end()) return;
+        const Ticket completed = pairs_.oob.completed(peer);
+        for (PmlQueuePair* pair : found->second) {
+            if (pair != nullptr) pair->retire_up_to(completed);
+        }
     }
 
-    OobQueue& oob_;
     Register pairs_;
     std::vector<PeerId> ready_peers_;
 };
@@ -185,7 +185,11 @@ private:
 }  // namespace pml
 
 std::unique_ptr<Transport> open_pml_transport(OobQueue& oob) {
-    return std::make_unique<pml::PmlTransport>(oob);
+    return std::make_unique<pml::PmlTransport>(oob, nullptr);
+}
+
+std::unique_ptr<Transport> open_early_transport(OobQueue& oob, EarlyPeers& peers) {
+    return std::make_unique<pml::PmlTransport>(oob, &peers);
 }
 
 }  // namespace qpchain

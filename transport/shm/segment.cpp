@@ -46,29 +46,41 @@ Mapping::~Mapping() {
     if (data_ != nullptr) munmap(data_, bytes_);
 }
 
+FileDescriptor create_unnamed_file(const std::string& directory) {
+    // O_EXCL: the file can never be given a name.
+    FileDescriptor file(
+        open(directory.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!file) throw system_failure("cannot create shared memory in " + directory);
+    return file;
+}
+
+void require_room(std::size_t bytes, const ShmBudget& budget, std::uint64_t spent) {
+    if (bytes > budget.bytes - spent) {
+        throw Error(cat("no room for ", format_bytes(bytes), " in a budget of ",
+                        format_bytes(budget.bytes), ": ", budget.reason));
+    }
+}
+
+void reserve_pages(const FileDescriptor& file, std::uint64_t offset, std::size_t bytes,
+                   const std::string& directory) {
+    int problem = EINTR;
+    while (problem == EINTR)
+        problem =
+            posix_fallocate(file.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes));
+    if (problem != 0)
+        throw system_failure(cat("cannot reserve ", format_bytes(bytes), " in ", directory),
+                             problem);
+}
+
 Segment::Segment(const ShmOptions& options)
     : directory_(options.directory),
-      // O_EXCL: the file can never be given a name.
-      file_(open(directory_.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
-    if (!file_) throw system_failure("cannot create shared memory in " + directory_);
-    budget_ = shm_budget(options, unbacked_mapped_bytes(directory_));
-}
+      file_(create_unnamed_file(directory_)),
+      budget_(shm_budget(options, unbacked_mapped_bytes(directory_))) {}
 
 Mapping Segment::reserve(std::size_t bytes) {
     bytes = round_to_pages(bytes);
-    if (bytes > spare_bytes()) {
-        throw Error(cat("no room for ", format_bytes(bytes), " in a budget of ",
-                        format_bytes(budget_.bytes), ": ", budget_.reason));
-    }
-    int problem = EINTR;
-    while (problem == EINTR) {
-        problem =
-            posix_fallocate(file_.get(), static_cast<off_t>(size_), static_cast<off_t>(bytes));
-    }
-    if (problem != 0) {
-        throw system_failure(cat("cannot reserve ", format_bytes(bytes), " in ", directory_),
-                             problem);
-    }
+    require_room(bytes, budget_, size_);
+    reserve_pages(file_, size_, bytes, directory_);
     Mapping mapping(file_, size_, bytes, true);
     size_ += bytes;
     return mapping;

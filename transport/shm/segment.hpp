@@ -51,6 +51,11 @@ private:
     std::uint64_t size_ = 0;
 };
 
+// Each of these throws an Error that says why it fails.
+FileDescriptor create_unnamed_file(const std::string& directory);
+void require_room(std::size_t bytes, const ShmBudget& budget, std::uint64_t spent = 0);
+void reserve_pages(const FileDescriptor& file, std::uint64_t offset, std::size_t bytes,
+                   const std::string& directory);
 FileDescriptor open_peer_segment(pid_t process, int descriptor);
 
 std::size_t round_to_pages(std::size_t bytes);

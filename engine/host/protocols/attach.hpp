@@ -71,7 +71,7 @@ private:
     Channel& channel() const { return context.channel(Role::large_buffer); }
 
     bool can_attach(const Place& place) const {
-        return context.is_long && channel().queue_pair().can_attach() &&
+        return context.is_long && context.is_active() && channel().queue_pair().can_attach() &&
                context.buffers().has_address(place) && context.frontier() == context.task().bytes;
     }
 

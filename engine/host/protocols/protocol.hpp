@@ -38,6 +38,7 @@ struct Proposal {
 // sender's first CTS or FIN tells it which protocol was chosen. Mind that:
 // - a short message comes here too if flow control has no room, so check context.is_long before
 //   using the large-buffer channel;
+// - a send to another node proposes before it is active, when its source may not be ready;
 // - a buffer has an address only if CallBuffers::has_address says so;
 // - an active task may touch no byte beyond context.frontier();
 // - a wait that does not simply store into memory needs a Sink, and calls its advance and abort.

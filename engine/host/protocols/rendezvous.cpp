@@ -1,5 +1,6 @@
 #include "engine/host/protocols/rendezvous.hpp"
 
+#include "engine/host/eager_message.hpp"
 #include "engine/host/protocols/attach.hpp"
 #include "engine/host/protocols/pipelined_copy.hpp"
 #include "engine/host/protocols/rdma_write.hpp"
@@ -48,9 +49,17 @@ void Rendezvous::discard(ExecutorState& state, const Endpoint& endpoint, const R
         rendezvous_protocols[proposal.protocol].discard(state, endpoint, proposal, rts.bytes);
 }
 
+void Rendezvous::announce() {
+    context.is_long = true;
+    propose();
+    is_announced_ = post_fragment(context.channel(Role::regular), context.flow(),
+                                  context.envelope(MessageKind::rts), 0, bytes_of(rts_), 0);
+}
+
 bool Rendezvous::send() {
     if (is_announced_) return chosen_ != nullptr && chosen_->advance();
-    context.is_long = context.task().bytes > context.channel(Role::regular).eager_bytes();
+    context.is_long =
+        context.is_long || context.task().bytes > context.channel(Role::regular).eager_bytes();
     if (!context.is_long) context.state().count_stall(context.call().serial);
     if (context.is_long && !context.connect(Role::large_buffer)) return false;
     if (rts_.count == 0) propose();

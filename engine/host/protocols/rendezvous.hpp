@@ -26,6 +26,10 @@ public:
     // For an RTS that no wait will accept.
     static void discard(ExecutorState& state, const Endpoint& endpoint, const Rts& rts);
 
+    // Sends the RTS of a task that need not be active, so that the CTS is back when the data is
+    // ready. The two roles must be connected. If there is no room for it, the first turn sends it.
+    void announce();
+
     MatchResult deliver(const Message& message) override;
     bool abort() override;
 

@@ -30,11 +30,12 @@ private:
     }
 
     bool post() {
-        if (!context.connect(Role::barrier) || !context.connect(Role::regular)) return false;
+        if (!context.connect(Role::regular)) return false;
+        const bool has_barrier_role = context.endpoint().connect(Role::barrier);
         const StreamAlias& alias = context.flow().their_alias;
         const std::uint32_t sequence = context.call().sequence;
         const std::uint32_t step = context.task().step;
-        role_ = alias.covers(sequence, step) ? Role::barrier : Role::regular;
+        role_ = has_barrier_role && alias.covers(sequence, step) ? Role::barrier : Role::regular;
         if (role_ == Role::regular) return context.post(role_, MessageKind::signal, 0, {});
         if (roles::barrier::try_signal(context.channel(role_),
                                        CompactSignal::encode(alias.number, sequence, step))) {

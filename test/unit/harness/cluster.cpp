@@ -1,5 +1,8 @@
 #include "test/unit/harness/cluster.hpp"
 
+#include <numeric>
+
+#include "collectives/topology.hpp"
 #include "transport/pml/pml_transport.hpp"
 
 namespace qpchain::unit {
@@ -17,6 +20,10 @@ ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint6
     options.table.bulk_fragment = dice.one_of({4096U, 4099U, 20000U, 524288U});
     options.wires = random_wire_options(dice);
     options.shm.attach = !dice.one_in(3);
+    // Everyone, nobody, or all but one.
+    const std::uint32_t absent = dice.one_of({size, size, size, size + 1, dice.below(size)});
+    if (options.media.front() == Medium::shm && absent <= size)
+        options.joins_board = [absent](PeerId process) { return process != absent; };
     if (dice.one_in(4)) return options;
 
     std::vector<std::string> entries;
@@ -116,6 +123,11 @@ Traffic Process::traffic(Role role) {
     return total;
 }
 
+std::uint64_t Process::posts_read() {
+    const Engine::Guard guard(engine_);
+    return guard.board() != nullptr ? guard.board()->reads : 0;
+}
+
 PeerLocation Process::locate(PeerId peer) {
     const PeerId per_node = cluster_.options().ranks_per_node;
     return {cat("node", peer / per_node), peer / per_node == self_ / per_node, 100 + peer};
@@ -143,6 +155,27 @@ Cluster::Cluster(ClusterOptions options)
       oob_network_(options_.size, mix(options_.seed, 1)),
       wires_(options_.wires, mix(options_.seed, 2)) {
     for (PeerId self = 0; self < options_.size; ++self) processes_.emplace_back(*this, self);
+    for (PeerId first = 0; options_.joins_board && first < size();
+         first += options_.ranks_per_node) {
+        std::vector<PeerId> node(std::min(options_.ranks_per_node, size() - first));
+        std::iota(node.begin(), node.end(), first);
+        const shm::BoardAddress address =
+            board_files_.emplace_back(options_.shm.directory).address();
+        for (const PeerId self : node) {
+            if (options_.joins_board(self))
+                Engine::Guard(processes_[self].engine()).join_board(options_.shm, address, node);
+        }
+    }
+}
+
+void Cluster::place(std::vector<Call>& calls, const std::vector<PeerId>& members) const {
+    if (board_files_.size() < 2) return;
+    std::vector<std::uint32_t> nodes;
+    nodes.reserve(members.size());
+    for (const PeerId member : members) nodes.push_back(member / options_.ranks_per_node);
+    const auto topology =
+        std::make_shared<const Topology>(nodes, std::vector<Locality>(nodes.size()));
+    for (Call& call : calls) call.topology = topology;
 }
 
 void Cluster::move_media() {

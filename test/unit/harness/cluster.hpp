@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "collectives/call.hpp"
 #include "engine/engine.hpp"
 #include "test/unit/harness/loose_wires.hpp"
 #include "test/unit/harness/oob_network.hpp"
@@ -29,6 +30,8 @@ struct ClusterOptions {
     std::function<void(NetworkSetup&)> adjust{};
     bool progress_thread = false;
     std::function<TopologyDigest(PeerId)> topology_of{};
+    // With shared memory, the processes for which this is true join their node's board.
+    std::function<bool(PeerId)> joins_board{};
 };
 
 // Draws the queues, the run-ahead, the fragments and the transports' manners: mostly tiny.
@@ -58,6 +61,8 @@ public:
     std::string_view transport_to(PeerId peer, Role role);
     // What this process has sent to all its peers.
     Traffic traffic(Role role);
+    // Those that this process has read on its node's board.
+    std::uint64_t posts_read();
 
     // What a blocking call does while it waits, beside re-entering its own engine.
     std::function<void()> while_waiting;
@@ -95,6 +100,9 @@ public:
     Process& operator[](PeerId process) { return processes_[process]; }
     LooseWires& wires() { return wires_; }
     OobNetwork& oob_network() { return oob_network_; }
+    // A board joins the processes of one node, so a call must know which those are. Otherwise its
+    // topology may be any.
+    void place(std::vector<Call>& calls, const std::vector<PeerId>& members) const;
 
     std::uint64_t next_number() { return ++last_number_; }
     // What moves with no help from any process.
@@ -114,6 +122,8 @@ private:
     ClusterOptions options_;
     OobNetwork oob_network_;
     LooseWires wires_;
+    // By node.
+    std::deque<shm::BoardFile> board_files_;
     std::vector<std::shared_ptr<void>> kept_;
     std::uint64_t last_number_ = 0;
     std::deque<Process> processes_;

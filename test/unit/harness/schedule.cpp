@@ -33,8 +33,9 @@ Series& Schedule::add_series(Form form, std::vector<PeerId> members) {
     return cluster_.make<Series>(cluster_, std::move(members), form, cluster_.next_number());
 }
 
-Exercise& Schedule::add(Series& series, const std::vector<Call>& calls, const Algorithm* algorithm,
+Exercise& Schedule::add(Series& series, std::vector<Call> calls, const Algorithm* algorithm,
                         std::uint32_t rounds, bool by_callback) {
+    cluster_.place(calls, series.peers);
     auto& exercise = cluster_.make<Exercise>(cluster_, series, calls, algorithm, by_callback);
     exercises_.push_back(&exercise);
     for (Rank rank = 0; rank < series.size(); ++rank) {
@@ -54,7 +55,8 @@ Exercise& Schedule::add_random(Series& series, const Algorithm& algorithm, std::
     if (element > most_bytes) element = 4;
     const testing::CallSizes sizes{{element}, most_bytes / element, true};
     while (true) {
-        const auto calls = random_calls(algorithm.collective, series.size(), dice_.roll(), sizes);
+        auto calls = random_calls(algorithm.collective, series.size(), dice_.roll(), sizes);
+        cluster_.place(calls, series.peers);
         if (!can_serve(algorithm, calls.front())) continue;
         Exercise& exercise = add(series, calls, &algorithm, rounds, dice_.one_in(5));
         for (Rank rank = 0; rank < series.size(); ++rank) {

@@ -14,9 +14,8 @@ public:
     // With no members, it holds every process in order.
     Series& add_series(Form form, std::vector<PeerId> members = {});
     // Rounds follow each other, on one plan.
-    Exercise& add(Series& series, const std::vector<Call>& calls,
-                  const Algorithm* algorithm = nullptr, std::uint32_t rounds = 1,
-                  bool by_callback = false);
+    Exercise& add(Series& series, std::vector<Call> calls, const Algorithm* algorithm = nullptr,
+                  std::uint32_t rounds = 1, bool by_callback = false);
     // Draws a call that the algorithm can serve, of at most about `most_bytes` a block.
     Exercise& add_random(Series& series, const Algorithm& algorithm, std::uint64_t most_bytes,
                          std::uint32_t rounds = 1);

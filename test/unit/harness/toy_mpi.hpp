@@ -2,6 +2,7 @@
 // threads of one process.
 #pragma once
 
+#include <deque>
 #include <future>
 #include <thread>
 
@@ -23,6 +24,8 @@ struct WorldOptions {
     ProgressMode progress = ProgressMode::in_calls;
     // Every buffer is on a device, then.
     bool has_devices = false;
+    // Set by run_world: the board of each node.
+    std::vector<shm::BoardAddress> boards{};
 };
 
 class Library final : public MpiLibrary {
@@ -84,8 +87,11 @@ private:
     }
     TopologyDigest digest_topology() override { return {}; }
     std::uint32_t node_of(PeerId peer) override { return peer / options_.ranks_per_node; }
-    std::uint32_t domain_of(PeerId /*peer*/) override { return 0; }
+    Locality locality_of(PeerId /*peer*/) override { return {}; }
     std::string binding_of(PeerId /*peer*/) override { return {}; }
+    std::optional<shm::BoardAddress> board_of(PeerId peer) override {
+        return options_.boards[node_of(peer)];
+    }
 
     qpchain_type_layout layout_of(qpchain_handle type) const override {
         return {4, static_cast<std::ptrdiff_t>(4 * type), 0, 4, true, type == word, false};
@@ -190,7 +196,10 @@ struct ToyRank {
 };
 
 // Runs `body` on every rank, and rethrows the first failure.
-inline void run_world(const WorldOptions& options, const std::function<void(ToyRank&)>& body) {
+inline void run_world(WorldOptions options, const std::function<void(ToyRank&)>& body) {
+    std::deque<shm::BoardFile> boards;
+    for (PeerId first = 0; first < options.size; first += options.ranks_per_node)
+        options.boards.push_back(boards.emplace_back(ShmOptions{}.directory).address());
     OobNetwork network(options.size, 1);
     // Relaxed: the ranks' memory is not shared through it.
     std::atomic<PeerId> running = options.size;
