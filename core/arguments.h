@@ -72,6 +72,7 @@ struct qpchain_process {
     uint32_t rank;
     uint32_t job_size;
     uint32_t local_size;
+    uint32_t local_rank;
     bool concurrent_callers;
     bool oversubscribed;
     const char* node_directory;

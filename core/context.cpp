@@ -12,6 +12,8 @@ Settings for_process(Settings settings, const qpchain_process& process) {
     settings.engine.oversubscribed = process.oversubscribed;
     if (process.node_directory != nullptr) settings.verbs.node_directory = process.node_directory;
     settings.shm.local_ranks = process.local_size;
+    settings.verbs.local_ranks = process.local_size;
+    settings.verbs.local_rank = process.local_rank;
     settings.ucx.job_size = process.job_size;
     // Peers shut down at about the same time, but a busy node may delay one.
     settings.ucx.linger_ms = 2000;

@@ -14,6 +14,7 @@ constexpr std::size_t longest_compared_value = 400;
 // Ranks compare `auto` as the full list, since each pair settles its transport anyway.
 std::string parse_transports(Settings& settings, std::string_view text) {
     settings.verbs.by_default = settings.automatic_transports = lower_case(trim(text)) == "auto";
+    settings.ucx.by_default = settings.automatic_transports;
     const std::string list =
         settings.automatic_transports ? join(transport_names, ",") : std::string(text);
     std::vector<TransportKind>& transports = settings.transports;

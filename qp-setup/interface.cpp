@@ -1,6 +1,14 @@
 #include "qp-setup/interface.hpp"
 
+#include <algorithm>
+
 namespace qpchain {
+
+std::uint32_t roles_with_own_queue_pairs(const SetupTable& table) {
+    return static_cast<std::uint32_t>(std::ranges::count_if(
+        table.roles,
+        [](const RoleDescription& role) { return role.requested_mode != ReceiveMode::xrc; }));
+}
 
 std::uint32_t Receives::refill() {
     if (role_.prepost_recv == nullptr) return 0;
@@ -18,6 +26,9 @@ void Interface::open(OobQueue& oob) {
         refusal_ = error.what();
         return;
     }
+    transport_->expect_roles(roles_with_own_queue_pairs(table_));
+    // Every path search lists the equal ports, perhaps on a thread that may not open them.
+    if (transport_->capabilities().has_equal_port) open_other_ports();
     if (!source_.has_receive_modes || transport_->capabilities().shared_receives) return;
     for (const RoleDescription& role : table_.roles) {
         if (role.requested_mode.value_or(ReceiveMode::per_peer) != ReceiveMode::per_peer) {

@@ -20,6 +20,9 @@ struct TransportSource {
     bool has_receive_modes = false;
 };
 
+// Those for which each peer needs a queue pair; with XRC, the ranks of a node share them.
+std::uint32_t roles_with_own_queue_pairs(const SetupTable& table);
+
 // A receive queue and the count of its receives that are posted or not yet popped.
 class Receives {
 public:
@@ -52,8 +55,9 @@ public:
     Transport* transport() const { return transport_.get(); }
     const std::string& refusal() const { return refusal_; }
 
-    // The same transport on the process's other ports, for peers that this one does not reach.
-    // Queues and registrations belong to one port, so each is an interface of its own.
+    // The same transport on the process's other ports: as further rails, and for peers that this
+    // one does not reach. Queues and registrations belong to one port, so each is an interface of
+    // its own.
     bool tried_other_ports() const { return tried_other_ports_; }
     void open_other_ports();
     std::vector<Interface>& other_ports() { return other_ports_; }

@@ -8,7 +8,7 @@
 namespace qpchain {
 namespace {
 
-constexpr std::size_t most_ports = 8;
+constexpr unsigned rounds = 3;
 constexpr std::size_t longest_reason = 240;
 constexpr std::size_t most_reasons_kept = 4;
 // On RoCE, connecting to an address that nobody answers for blocks for about a second.
@@ -22,6 +22,10 @@ Error malformed_report() {
 
 PathSearch::PathSearch(Network& network, PeerId peer, std::uint8_t index, RemotePort peers_first)
     : network_(network), peer_(peer), index_(index), remote_ports_{std::move(peers_first)} {
+    for (const Interface& port : local_port(0).other_ports()) {
+        if (local_ports_ < most_ports && port.transport()->capabilities().is_equal_port)
+            ++local_ports_;
+    }
     begin_round();
 }
 
@@ -40,26 +44,26 @@ std::optional<Path> PathSearch::advance() {
         reported_ = false;
         if (step_ == Step::list_ports) {
             read_ports(entries);
+            knows_all_ports_ = true;
+            begin_round();
         } else {
             read_attempts(std::move(entries));
         }
     }
-    Path path;
-    path.failures = join(failures_, "; ");
-    if (!attempts_.empty()) {
-        path.local = &local_port(attempts_.front().local);
-        path.remote = remote_ports_[attempts_.front().remote];
-    }
-    return path;
+    return result();
 }
 
 template <class Action>
 void PathSearch::for_each_attempt(const Action& action) {
     for (Attempt& attempt : attempts_) {
-        if (!attempt.failure.empty()) continue;
+        if (attempt.result != Result::passed) continue;
         try {
             action(attempt);
+        } catch (const OverBudget& error) {
+            attempt.result = Result::over_budget;
+            attempt.failure = error.what();
         } catch (const Error& error) {
+            attempt.result = Result::failed;
             attempt.failure = error.what();
         }
     }
@@ -72,12 +76,12 @@ bool PathSearch::take_step() {
             for_each_attempt([this](Attempt& attempt) {
                 attempt.probe = local_port(attempt.local)
                                     .transport()
-                                    ->create_probe(remote_ports_[attempt.remote].identity);
+                                    ->create_probe(peer_, remote_ports_[attempt.remote].identity);
             });
             break;
         case Step::connect: connect_probes(); break;
         case Step::send:
-            for_each_attempt([](Attempt& attempt) { attempt.probe->send(); });
+            for_each_attempt([this](Attempt& attempt) { attempt.probe->send(in_haste_); });
             step_ = Step::await_answers;
             [[fallthrough]];
         case Step::await_answers: {
@@ -110,28 +114,33 @@ bool PathSearch::list_ports() {
     Interface& first = local_port(0);
     if (!network_.try_open_other_ports(first)) return false;
     local_ports_ = std::min(1 + first.other_ports().size(), most_ports);
-    std::vector<Entry> entries(local_ports_ - 1);
+    std::vector<Entry> entries;
+    add_port_entries(entries);
+    post(entries);
+    return true;
+}
+
+void PathSearch::add_port_entries(std::vector<Entry>& entries) const {
     for (std::size_t port = 1; port < local_ports_; ++port) {
         const Transport& transport = *local_port(port).transport();
-        Blob& body = entries[port - 1].body;
+        Blob& body = entries.emplace_back().body;
         body.push_back(static_cast<std::byte>(transport.capabilities().shared_receives));
         append(body, transport.identity());
     }
-    post(entries);
-    return true;
 }
 
 void PathSearch::report_attempts() {
     std::vector<Entry> entries;
     for (const Attempt& attempt : attempts_) {
         Entry& entry = entries.emplace_back();
-        entry.failed = !attempt.failure.empty();
-        if (entry.failed) {
+        entry.result = attempt.result;
+        if (entry.result != Result::passed) {
             append(entry.body, bytes_of_text(attempt.failure.substr(0, longest_reason)));
         } else if (step_ == Step::create) {
             entry.body = attempt.probe->address();
         }
     }
+    if (!knows_equal_ports_) add_port_entries(entries);
     post(entries);
 }
 
@@ -139,7 +148,7 @@ void PathSearch::post(const std::vector<Entry>& entries) {
     Blob report;
     for (const Entry& entry : entries) {
         append(report, bytes_of(PathReportEntry{static_cast<std::uint16_t>(entry.body.size()),
-                                                entry.failed}));
+                                                static_cast<std::uint16_t>(entry.result)}));
         append(report, entry.body);
     }
     const HandshakeHeader header{.kind = HandshakeKind::path, .interface = index_};
@@ -150,40 +159,66 @@ std::vector<PathSearch::Entry> PathSearch::parse(Bytes report) {
     std::vector<Entry> entries;
     while (!report.empty()) {
         const auto header = take<PathReportEntry>(report);
-        if (!header || header->bytes > report.size()) throw malformed_report();
-        entries.push_back({header->failed != 0, {report.begin(), report.begin() + header->bytes}});
+        if (!header || header->bytes > report.size() ||
+            header->failed > static_cast<std::uint16_t>(Result::over_budget))
+            throw malformed_report();
+        entries.push_back({static_cast<Result>(header->failed),
+                           {report.begin(), report.begin() + header->bytes}});
         report = report.subspan(header->bytes);
     }
     return entries;
 }
 
-void PathSearch::read_ports(const std::vector<Entry>& entries) {
+void PathSearch::read_ports(std::span<const Entry> entries) {
     if (entries.size() >= most_ports) throw malformed_report();
+    remote_ports_.resize(1);
     for (const Entry& entry : entries) {
         if (entry.body.empty()) throw malformed_report();
         remote_ports_.push_back(
             {{entry.body.begin() + 1, entry.body.end()}, entry.body.front() != std::byte{0}});
     }
-    begin_round();
 }
 
 void PathSearch::read_attempts(std::vector<Entry> entries) {
+    if (!std::exchange(knows_equal_ports_, true) && !entries.empty()) {
+        read_ports(std::span(entries).subspan(1));
+        entries.resize(1);
+        in_haste_ = local_ports_ > 1 || remote_ports_.size() > 1;
+    }
     if (entries.size() != attempts_.size()) throw malformed_report();
     for (std::size_t i = 0; i < entries.size(); ++i) {
         Attempt& attempt = attempts_[i];
-        if (attempt.failure.empty() && entries[i].failed)
+        if (attempt.result == Result::over_budget || entries[i].result == Result::over_budget)
+            is_over_budget_ = true;
+        if (attempt.result == Result::passed && entries[i].result != Result::passed) {
+            attempt.result = entries[i].result;
             attempt.failure = cat("at the peer, ", text_of(entries[i].body));
-        if (!attempt.failure.empty() && failures_.size() < most_reasons_kept)
+        }
+        if (attempt.result != Result::passed && failures_.size() < most_reasons_kept)
             failures_.push_back(attempt.failure);
         attempt.peer_address = std::move(entries[i].body);
     }
-    std::erase_if(attempts_, [](const Attempt& attempt) { return !attempt.failure.empty(); });
+    std::erase_if(attempts_,
+                  [](const Attempt& attempt) { return attempt.result != Result::passed; });
 
-    if (!attempts_.empty()) {
-        step_ = step_ == Step::create    ? Step::connect
-                : step_ == Step::connect ? Step::send
-                                         : Step::ended;
-    } else if (++round_ == 1) {
+    if (attempts_.empty() || step_ == Step::await_answers) {
+        end_round();
+    } else {
+        step_ = step_ == Step::create ? Step::connect : Step::send;
+    }
+}
+
+void PathSearch::end_round() {
+    for (const Attempt& attempt : attempts_) {
+        if (rails_.size() < rails_wanted() && !is_in_use(attempt))
+            rails_.push_back({.local = attempt.local, .remote = attempt.remote});
+    }
+    attempts_.clear();
+    ++round_;
+    // Going on while over the budget could only put the pair on a worse port by chance.
+    if (is_over_budget_ || rails_.size() == rails_wanted()) {
+        step_ = Step::ended;
+    } else if (!in_haste_ && !knows_all_ports_) {
         step_ = Step::list_ports;
     } else {
         begin_round();
@@ -191,10 +226,34 @@ void PathSearch::read_attempts(std::vector<Entry> entries) {
 }
 
 void PathSearch::begin_round() {
+    for (; round_ < rounds; ++round_) {
+        choose_attempts();
+        step_ = Step::create;
+        if (!attempts_.empty()) return;
+    }
+    step_ = Step::ended;
+    if (!in_haste_ || !rails_.empty()) return;
+    in_haste_ = false;
+    round_ = 0;
+    tried_.reset();
+    failures_.clear();
+    step_ = Step::list_ports;
+}
+
+void PathSearch::choose_attempts() {
+    const auto belongs_to_round = [this](std::size_t local, std::size_t remote) {
+        if (round_ == 0) return local == 0 && remote == 0;
+        if (round_ > 1) return true;
+        return rails_.empty() ? local == 0 || remote == 0
+                              : local == remote && local < rails_wanted();
+    };
     for (std::size_t local = 0; local < local_ports_; ++local) {
         for (std::size_t remote = 0; remote < remote_ports_.size(); ++remote) {
-            if (std::min<std::size_t>(local, 1) + std::min<std::size_t>(remote, 1) == round_)
-                attempts_.push_back({.local = local, .remote = remote});
+            Attempt attempt{.local = local, .remote = remote};
+            const std::size_t place = local * most_ports + remote;
+            if (tried_[place] || is_in_use(attempt) || !belongs_to_round(local, remote)) continue;
+            tried_.set(place);
+            attempts_.push_back(std::move(attempt));
         }
     }
     // Better ports first; between equals, the lower rank keeps its better port.
@@ -202,8 +261,32 @@ void PathSearch::begin_round() {
     std::ranges::sort(attempts_, {}, [is_lower](const Attempt& attempt) {
         return std::pair(attempt.local + attempt.remote, is_lower ? attempt.local : attempt.remote);
     });
-    // A round with no pairs is followed by none that has any.
-    step_ = attempts_.empty() ? Step::ended : Step::create;
+}
+
+bool PathSearch::is_in_use(const Attempt& attempt) const {
+    return std::ranges::any_of(rails_, [&](const Attempt& rail) {
+        return rail.local == attempt.local || rail.remote == attempt.remote;
+    });
+}
+
+// Equal stripes on a slower port would hold the faster one back.
+std::size_t PathSearch::rails_wanted() const {
+    return in_haste_ ? local_port(0).transport()->capabilities().most_rails : 1;
+}
+
+Path PathSearch::result() {
+    Path path;
+    path.failures = join(failures_, "; ");
+    if (rails_.empty()) return path;
+    path.local = &local_port(rails_.front().local);
+    path.remote = remote_ports_[rails_.front().remote];
+    for (const Attempt& rail : std::span(rails_).subspan(1)) {
+        Interface& port = local_port(rail.local);
+        path.local->transport()->add_rail(peer_, *port.transport(),
+                                          remote_ports_[rail.remote].identity);
+        network_.start_polling(port);
+    }
+    return path;
 }
 
 Interface& PathSearch::local_port(std::size_t port) const {

@@ -47,7 +47,7 @@ struct HandshakeHeader {
 // Its body follows: a port's identity, a probe's address, nothing, or why the step failed.
 struct PathReportEntry {
     std::uint16_t bytes = 0;
-    std::uint16_t failed = 0;
+    std::uint16_t failed = 0;  // 2 if that was for lack of queue pairs
 };
 
 static_assert(sizeof(HandshakeHeader) + max_address_bytes <= max_control_body);

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "engine/host/kernels/kernels.hpp"
+#include "qp-setup/interface.hpp"
 #include "qpchain_config.h"
 #include "tools/diagnosis.hpp"
 #include "tools/installation.hpp"
@@ -53,6 +54,9 @@ private:
     void show_installation();
     void show_parameters();
     void show_devices();
+    VerbsOptions verbs_options() const;
+    Words budget_row(const VerbsPort& chosen, std::size_t rails) const;
+    void show_port_settings(const VerbsPort& chosen, const std::vector<VerbsPort>& ports) const;
     void show_transports();
     Candidate open_candidate(TransportKind kind);
     const Candidate* choose(const std::vector<Candidate>& candidates, bool same_node,
@@ -118,10 +122,37 @@ void Report::show_parameters() {
         warn(diagnose_selection(found->second.text, found->second.source));
 }
 
-void show_port_settings(const VerbsPort& chosen, const std::vector<VerbsPort>& ports,
-                        const VerbsOptions& options) {
+VerbsOptions Report::verbs_options() const {
+    VerbsOptions options = settings_.verbs;
+    options.local_ranks = local_ranks_;
+    return options;
+}
+
+Words Report::budget_row(const VerbsPort& chosen, std::size_t rails) const {
+    const VerbsBudget budget = verbs_budget(verbs_options(), chosen);
+    const std::uint32_t roles = settings_.verbs.protocol == VerbsProtocol::srd
+                                    ? 0
+                                    : roles_with_own_queue_pairs(settings_.table);
+    std::string decision = "peers share them";
+    if (roles > 0) {
+        const std::size_t each = roles + rails - 1;
+        const std::size_t fitting = budget.queue_pairs / each;
+        const std::size_t remote = ranks_ - local_ranks_;
+        decision =
+            cat("at ", each, " a peer, ",
+                remote <= fitting
+                    ? cat("there is room for ", fitting, " peers")
+                    : cat(fitting, " of the ", remote,
+                          " peers on other nodes fit, and the rest take the next transport"));
+    }
+    return {"queue pairs", cat(budget.queue_pairs, " a rank"), cat(budget.reason, "; ", decision)};
+}
+
+void Report::show_port_settings(const VerbsPort& chosen,
+                                const std::vector<VerbsPort>& ports) const {
+    const VerbsOptions& options = settings_.verbs;
     std::vector<Words> rows;
-    rows.reserve(chosen.settings.size() + 2);
+    rows.reserve(chosen.settings.size() + 4);
     for (const auto& [name, value, reason] : chosen.settings) rows.push_back({name, value, reason});
     Words others;
     for (const VerbsPort& port : ports) {
@@ -130,6 +161,17 @@ void show_port_settings(const VerbsPort& chosen, const std::vector<VerbsPort>& p
     rows.push_back({"other ports", others.empty() ? "none" : join(others, ","),
                     "a pair whose probe gets no answer tries both ends' other ports, then the "
                     "next transport"});
+    const std::size_t equal = std::ranges::count(ports, true, &VerbsPort::equals_chosen);
+    const bool is_srd = options.protocol == VerbsProtocol::srd;
+    const bool stripes = !is_srd && roles_with_own_queue_pairs(settings_.table) > 0;
+    const std::size_t rails = stripes ? std::min<std::size_t>(options.rails, equal) : 1;
+    rows.push_back({"rails", cat(rails),
+                    !stripes ? "SRD and XRC do not stripe"
+                    : equal == 1
+                        ? "no other port has the same kind and speed"
+                        : cat("long messages are striped over at most ", options.rails, " of ",
+                              equal, " equal ports (verbs_rails), if they reach the peer")});
+    rows.push_back(budget_row(chosen, rails));
     rows.push_back({"port down", cat(options.retry_milliseconds(), " ms"),
                     "a call fails after waiting this long on it (verbs_timeout, "
                     "verbs_retry_count); between calls there is no limit"});
@@ -141,7 +183,7 @@ void Report::show_devices() {
     std::vector<VerbsPort> ports;
     std::vector<Words> rows;
     try {
-        ports = survey_verbs_ports(settings_.verbs);
+        ports = survey_verbs_ports(verbs_options());
         rows = {ports.empty() ? Words{"none"}
                               : Words{"port", "state", "link", "Gb/s", "MTU", "GID", "use"}};
     } catch (const Error& error) {
@@ -167,7 +209,7 @@ void Report::show_devices() {
     print(cat("\nRDMA devices (locked memory: ", limit ? format_bytes(*limit) : "unlimited", ")\n",
               format_columns(rows)));
     for (const VerbsPort& port : ports) {
-        if (port.chosen) show_port_settings(port, ports, settings_.verbs);
+        if (port.chosen) show_port_settings(port, ports);
     }
     warn(diagnose_ports(ports));
     warn(diagnose_locked_memory(limit, usable));

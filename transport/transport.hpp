@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "support/bytes.hpp"
+#include "support/error.hpp"
 
 namespace qpchain {
 
@@ -52,6 +53,18 @@ struct Capabilities {
     bool needs_probing = false;
     // Up to here, copying through receive buffers beats asking the receiver first.
     std::uint32_t eager_bytes = 32 * KiB;
+    // The most pairs of ports that the writes to one peer may be striped over; equal on all ranks.
+    std::uint8_t most_rails = 1;
+    // The process has another port that is as good as this one.
+    bool has_equal_port = false;
+    // This is such a port. open_other_ports lists those first.
+    bool is_equal_port = false;
+};
+
+// The process may make no more queue pairs, on any of its ports.
+class OverBudget : public Error {
+public:
+    using Error::Error;
 };
 
 // Memory that a device may read or, if registered for it, a peer may write. It stays so for as
@@ -187,7 +200,8 @@ public:
     // For the peer's connect; at most max_address_bytes.
     virtual Blob address() const = 0;
     virtual void connect(Bytes peer_address) = 0;
-    virtual void send() = 0;
+    // In haste it gives up within a fraction of a second, and so may miss a path that is only slow.
+    virtual void send(bool in_haste) = 0;
     // Polls for the answer, which needs no call at the peer. Gives up within seconds.
     virtual bool is_answered() = 0;
 };
@@ -215,10 +229,18 @@ public:
     virtual void add_peer(PeerId peer, Bytes identity) = 0;
 
     // Only where needs_probing. `identity` is that of one of the peer's ports.
-    virtual std::unique_ptr<PathProbe> create_probe(Bytes /*identity*/) { return nullptr; }
+    virtual std::unique_ptr<PathProbe> create_probe(PeerId /*peer*/, Bytes /*identity*/) {
+        return nullptr;
+    }
     // A transport uses one port. This opens another like it on each of the process's other usable
     // ports, best first, for peers that this one does not reach.
     virtual std::vector<std::unique_ptr<Transport>> open_other_ports() { return {}; }
+    // Before add_peer, and in the same order at both ends: stripes the writes to `peer` over one
+    // more proven path, from another port of this process. The caller polls that port too.
+    virtual void add_rail(PeerId /*peer*/, Transport& /*port*/, Bytes /*identity*/) {}
+    // Before the first peer: how many queue pairs, XRC aside, a peer may come to need. A transport
+    // with a budget takes a peer only if it can keep that many for it.
+    virtual void expect_roles(std::uint32_t /*roles*/) {}
 
     virtual std::unique_ptr<ReceiveQueue> create_receive_queue(const QpAttributes& attributes) = 0;
     // Receives may be posted as soon as this returns. Once the queue pair is destroyed, nothing

@@ -9,6 +9,7 @@ struct qpchain_process qpchain_this_process(bool concurrent_callers) {
     return (struct qpchain_process){.rank = OMPI_PROC_MY_NAME->vpid,
                                     .job_size = ompi_process_info.num_procs,
                                     .local_size = (uint32_t)ompi_process_info.num_local_peers + 1,
+                                    .local_rank = ompi_process_info.my_local_rank,
                                     .concurrent_callers = concurrent_callers,
                                     .oversubscribed = qpchain_series_oversubscribed(),
                                     .node_directory = ompi_process_info.job_session_dir};

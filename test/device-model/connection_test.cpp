@@ -30,6 +30,40 @@ TEST_CASE(a_source_is_read_late_unless_inline) {
     EXPECT_EQUAL(counts().doorbells, 2);
 }
 
+TEST_CASE(a_device_has_only_so_many_queue_pairs) {
+    DeviceConfig device = infiniband_device();
+    device.max_queue_pairs = 2;
+    const Pair pair(device);
+    EXPECT(pair.a.make_queue_pair(IBV_QPT_RC) != nullptr);
+    EXPECT(pair.a.make_queue_pair(IBV_QPT_RC) == nullptr);
+    EXPECT_EQUAL(device_counts(0, "ib0").most_queue_pairs, 2);
+}
+
+TEST_CASE(relaxed_writes_land_only_with_a_completion) {
+    Pair pair;
+    End &a = pair.a, &b = pair.b;
+    b.region = ibv_reg_mr_iova2(b.domain, b.memory.data(), b.memory.size(), b.address(0),
+                                all_access | IBV_ACCESS_RELAXED_ORDERING);
+    const auto write = [&](ibv_wr_opcode opcode, std::size_t offset, std::uint32_t bytes) {
+        ibv_send_wr request = request_of(opcode, b, offset);
+        request.send_flags = IBV_SEND_SIGNALED;
+        a.post(request, a.segment(0, bytes));
+        EXPECT_EQUAL(only_status(a.sends), IBV_WC_SUCCESS);
+    };
+    a.memory[0] = 9;
+    write(IBV_WR_RDMA_WRITE, 64, 8);
+    EXPECT_EQUAL(b.memory[64], 0);
+    b.receive(0, 0);
+    write(IBV_WR_RDMA_WRITE_WITH_IMM, 128, 8);
+    EXPECT_EQUAL(b.memory[64], 9);
+    EXPECT_EQUAL(b.memory[128], 9);
+    EXPECT_EQUAL(counts().plain_write_bytes, 8);
+    write(IBV_WR_RDMA_WRITE, 64, 8);
+    EXPECT_EQUAL(violations(), "");
+    write(IBV_WR_RDMA_WRITE, 68, 8);
+    expect_text(violations(), "relaxed ordering overlap");
+}
+
 TEST_CASE(writes_reads_and_atomics_reach_the_peer) {
     Pair pair;
     End &a = pair.a, &b = pair.b;

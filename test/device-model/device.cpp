@@ -227,8 +227,8 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
     device_attr->max_mr_size = ~std::uint64_t{0};
     device_attr->page_size_cap = ~std::uint64_t{0xfff};
     device_attr->vendor_id = vendor_of(config.family);
-    device_attr->max_qp = device_attr->max_cq = device_attr->max_mr = device_attr->max_pd =
-        device_attr->max_ah = 1 << 18;
+    device_attr->max_qp = static_cast<int>(config.max_queue_pairs);
+    device_attr->max_cq = device_attr->max_mr = device_attr->max_pd = device_attr->max_ah = 1 << 18;
     device_attr->max_qp_wr = static_cast<int>(config.max_work_requests);
     device_attr->max_cqe = static_cast<int>(config.max_completions);
     device_attr->max_sge = efa ? efa_max_segments : max_segments;

@@ -9,6 +9,10 @@
 // are not inline are read only then. Once a completion queue has been armed, a thread also moves
 // them while nobody polls, so that sleepers wake.
 //
+// A write to a region with relaxed ordering lands as late as ibv_reg_mr(3) allows: at the next
+// receive completion, read or atomic on its own connection, however long ago the sender saw it
+// complete.
+//
 // Not modelled: timing, packet loss, memory barriers, UC and UD, memory windows, mlx5 receive
 // rings, and BlueFlame registers that several queue pairs share. Every function is thread-safe.
 #pragma once
@@ -47,12 +51,17 @@ struct DeviceConfig {
     std::uint32_t max_inline = 220;
     std::uint32_t max_work_requests = 16384;  // in any one queue
     std::uint32_t max_completions = 1U << 22;
+    std::uint32_t max_queue_pairs = 1U << 18;
+    bool refuses_relaxed_ordering = false;  // a driver that does not ignore the optional flag
     bool shared_queues = true;
     bool xrc = true;
     bool extended_posting = true;  // ibv_wr_*
     bool completion_events = true;
 
-    std::uint32_t blue_flame_bytes = 256;     // mlx5: 0 for a plain doorbell register
+    std::uint32_t blue_flame_bytes = 256;  // mlx5: 0 for a plain doorbell register
+    // mlx5: a BlueFlame copy that differs from the ring is a violation. Stores to a register
+    // overwrite each other, so this is only for a program that calls settle() after each.
+    bool checks_blue_flame = false;
     std::uint32_t cqe_bytes = 64;             // mlx5: 128 is what MLX5_CQE_SIZE can ask for
     std::uint32_t max_rdma_bytes = 1U << 30;  // EFA: 0 for a device without RDMA read
     bool rdma_write = false;                  // EFA: as rdma-core 46 reports it, without immediates
@@ -92,7 +101,10 @@ struct Counts {
     // Stores to an mlx5 register overwrite each other, so those count exactly only with a step()
     // after each.
     std::uint64_t doorbells = 0;
+    std::uint64_t blue_flame_requests = 0;  // written whole to the register; counted likewise
     std::uint64_t rdma_writes = 0;
+    std::uint64_t plain_write_bytes = 0;    // with no immediate, so that adaptive routing applies
+    std::uint64_t relaxed_write_bytes = 0;  // into regions with relaxed ordering
     std::uint64_t rdma_reads = 0;
     std::uint64_t atomics = 0;
     std::uint64_t registrations = 0;
@@ -108,6 +120,13 @@ struct Counts {
 };
 
 Counts counts();
+
+struct DeviceCounts {
+    std::uint64_t most_queue_pairs = 0;  // alive at once
+    std::uint64_t written_bytes = 0;     // by RDMA writes that it sent on RC and XRC
+};
+
+DeviceCounts device_counts(unsigned node, const std::string& device);
 
 // From the headers of the latest request that crossed a reliable connection.
 struct Marking {

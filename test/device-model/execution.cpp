@@ -84,6 +84,7 @@ bool select_xrc_queue(const QueuePair& sender, const Request& request, Responder
 // Uses the next receive for a send's data or a write's notice.
 ibv_wc_status deliver(const QueuePair& sender, const Request& request, const Responder& responder,
                       Bytes data) {
+    land_late_writes(responder.queue_pair);
     ReceiveQueue& queue = responder.receives();
     const Receive receive = queue.posted.front();
     queue.posted.pop();
@@ -153,8 +154,11 @@ ibv_wc_status access_memory(const QueuePair& sender, const Request& request,
                                   request.remote_address, request.bytes(), access);
     if (!target) return responder.break_with(IBV_EVENT_QP_ACCESS_ERR, IBV_WC_REM_ACCESS_ERR);
     if (request.is_write()) {
-        std::memcpy(target, data.data(), data.size());
+        write_remotely(responder.queue_pair, request.remote_key, target, data);
+        sender.device->counts.written_bytes += data.size();
+        if (!request.has_immediate()) fabric().counts.plain_write_bytes += data.size();
     } else {
+        land_late_writes(responder.queue_pair);
         data.assign(target, target + request.bytes());
         if (request.is_atomic()) apply_atomic(request, target);
     }

@@ -132,6 +132,15 @@ Counts counts() {
     return now;
 }
 
+DeviceCounts device_counts(unsigned node, const std::string& device) {
+    const auto lock = lock_fabric();
+    for (const auto& each : fabric().devices) {
+        if (each->node == node && each->config.name == device) return each->counts;
+    }
+    violation(cat("node ", node, " has no device ", device));
+    return {};
+}
+
 Marking latest_marking() {
     const auto lock = lock_fabric();
     return fabric().latest_marking;

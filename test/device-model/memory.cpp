@@ -85,6 +85,31 @@ std::byte* translate(const QueuePair& user, ibv_pd* domain, std::uint32_t key,
     return static_cast<std::byte*>(region->addr) + (address - region->base);
 }
 
+void write_remotely(QueuePair& responder, std::uint32_t key, std::byte* target, Bytes data) {
+    if (!responder.device->regions.at(key)->relaxed) {
+        std::memcpy(target, data.data(), data.size());
+        return;
+    }
+    for (const LateWrite& earlier : responder.late_writes) {
+        if (earlier.target < target + data.size() &&
+            target < earlier.target + earlier.data.size()) {
+            violation(
+                cat(responder.name(),
+                    ": two writes with relaxed ordering overlap, with no completion between them"));
+        }
+    }
+    responder.late_writes.push_back({key, target, {data.begin(), data.end()}});
+    fabric().counts.relaxed_write_bytes += data.size();
+}
+
+void land_late_writes(QueuePair& responder) {
+    for (const LateWrite& write : responder.late_writes) {
+        if (responder.device->regions.contains(write.key))
+            std::memcpy(write.target, write.data.data(), write.data.size());
+    }
+    responder.late_writes.clear();
+}
+
 bool gather(const QueuePair& user, const Request& request, Blob& data) {
     data = request.inline_data;
     for (const ibv_sge& segment : request.segments.view()) {
@@ -146,6 +171,8 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
     const auto lock = lock_fabric();
     Context& context = context_of(pd->context);
     Device& device = *context.device;
+    const bool relaxed = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+    if (relaxed && device.config.refuses_relaxed_ordering) return refuse(EOPNOTSUPP);
     access &= ~unsigned{IBV_ACCESS_OPTIONAL_RANGE};
     if (injected_failure(Call::reg_mr)) return nullptr;
     if (const int error = check_access_flags(device, access)) return refuse(error);
@@ -166,6 +193,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
     region.lkey = device.next_key++;
     region.rkey = device.next_key++;
     region.access = access;
+    region.relaxed = relaxed;
     region.base = iova;
     device.regions[region.lkey] = device.regions[region.rkey] = &region;
     ++model_of(pd).users;

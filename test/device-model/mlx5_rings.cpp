@@ -141,6 +141,24 @@ const char* decode_data(EntryReader& reader, Request& request, std::uint32_t byt
     return reader.offset() > bytes ? "it is too short for its opcode" : nullptr;
 }
 
+// After the doorbell's 8 bytes, a BlueFlame copy has the rest of the entry's blocks. The device
+// runs the copy, so it must equal the ring, from which a retransmission is read.
+void notice_blue_flame(QueuePair& queue_pair, std::span<std::uint64_t> half,
+                       std::uint64_t control) {
+    EntryReader entry(*queue_pair.ring, static_cast<std::uint16_t>(control >> 40));
+    const std::size_t words = round_up((control & 0xff) * unit_bytes, block_bytes) / 8;
+    bool is_copy = false;
+    bool is_whole = words <= half.size() && entry.read<std::uint64_t>() == control;
+    for (std::size_t i = 1; i < half.size(); ++i) {
+        const std::uint64_t word = take_register(half[i]);
+        is_copy = is_copy || word != 0;
+        if (word != (i < words ? entry.read<std::uint64_t>() : 0)) is_whole = false;
+    }
+    if (is_copy && is_whole) ++fabric().counts.blue_flame_requests;
+    if (is_copy && !is_whole && queue_pair.device->config.checks_blue_flame)
+        violation(cat("a BlueFlame copy of ", queue_pair.name(), " differs from its entry"));
+}
+
 std::uint8_t syndrome_of(ibv_wc_status status) {
     switch (status) {
         case IBV_WC_LOC_LEN_ERR: return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
@@ -207,6 +225,8 @@ void notice_doorbell(QueuePair& queue_pair) {
             violation(cat("a doorbell of ", queue_pair.name(), ": ", fault));
             continue;
         }
+        notice_blue_flame(
+            queue_pair, std::span(ring.doorbell).subspan(half, ring.doorbell.size() / 2), control);
         ring.rung = static_cast<std::uint16_t>(record);
         schedule(queue_pair);
     }

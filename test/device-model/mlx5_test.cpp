@@ -184,6 +184,28 @@ TEST_CASE(doorbells_and_ring_ownership_are_checked) {
     expect_text(violations(), "overran");
 }
 
+TEST_CASE(a_blue_flame_copy_must_equal_its_entry) {
+    DeviceConfig device = mlx5_device();
+    device.checks_blue_flame = true;
+    DirectPair pair(device);
+    const auto post_copying = [&pair](std::size_t bytes) {
+        Blob body = blob_of(htobe32(100 | MLX5_INLINE_SEG));
+        body.resize(104, std::byte{7});
+        pair.b.receive(0, 100);
+        pair.write(MLX5_OPCODE_SEND, body);
+        pair.store_record();
+        std::memcpy(pair.ring.bf.reg, &pair.ring_byte(pair.last, 0), bytes);
+        settle();
+        EXPECT(pair.poll_ring() != nullptr);
+        return violations();
+    };
+    EXPECT_EQUAL(post_copying(8), "");
+    EXPECT_EQUAL(counts().blue_flame_requests, 0);
+    EXPECT_EQUAL(post_copying(128), "");
+    expect_text(post_copying(64), "differs from its entry");
+    EXPECT_EQUAL(counts().blue_flame_requests, 1);
+}
+
 TEST_CASE(a_direct_queue_is_armed_through_its_register) {
     DirectPair pair;
     const auto wakes_when_armed_with = [&](std::uint32_t events_seen) {

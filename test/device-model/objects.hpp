@@ -62,6 +62,7 @@ struct Device : ibv_device {
     std::uint32_t next_queue_pair = first_number;
     std::uint32_t next_xrc_queue = first_number;
     std::uint32_t next_key = 0x1000;
+    DeviceCounts counts;
 
     bool is(Family family) const { return config.family == family; }
     Port* port(unsigned number) { return number - 1 < ports.size() ? &ports[number - 1] : nullptr; }
@@ -101,6 +102,7 @@ struct ProtectionDomain : ibv_pd, Dependents {};
 struct MemoryRegion : ibv_mr, Dependents {
     unsigned access = 0;
     std::uint64_t base = 0;  // the address by which work requests know its first byte
+    bool relaxed = false;
     bool stale = false;
 };
 
@@ -224,6 +226,13 @@ struct QueuePairHandle : ibv_qp_ex, Dependents {
     std::vector<Request> batch;
 };
 
+// Acknowledged, but not yet in memory.
+struct LateWrite {
+    std::uint32_t key = 0;
+    std::byte* target = nullptr;
+    Blob data;
+};
+
 struct QueuePair {
     Device* device = nullptr;
     std::vector<QueuePairHandle*> handles;
@@ -239,6 +248,7 @@ struct QueuePair {
     Port* destination = nullptr;  // null if the address leads nowhere
 
     ReceiveQueue receives;
+    std::vector<LateWrite> late_writes;
     Fifo<Request> requests;
     std::shared_ptr<Slots> send_slots = std::make_shared<Slots>();
     std::uint32_t unsignalled = 0;  // done, and released by the next completion
@@ -352,6 +362,9 @@ bool packets_cross(const Port& from, const Port& to, std::uint64_t packet_bytes)
 // a violation by `user`.
 std::byte* translate(const QueuePair& user, ibv_pd* domain, std::uint32_t key,
                      std::uint64_t address, std::uint64_t bytes, unsigned access);
+// `target` is what translate gave for the remote `key`.
+void write_remotely(QueuePair& responder, std::uint32_t key, std::byte* target, Bytes data);
+void land_late_writes(QueuePair& responder);
 bool gather(const QueuePair& user, const Request& request, Blob& data);
 bool scatter(const QueuePair& user, ibv_pd* domain, const Segments& segments, Bytes data);
 

@@ -1,4 +1,5 @@
 // Making and destroying queue pairs.
+#include <algorithm>
 #include <cstring>
 
 #include "test/device-model/objects.hpp"
@@ -157,8 +158,11 @@ ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wanted) {
         queue_pair->receives.segment_limit = wanted.cap.max_recv_sge;
     }
     if (injected_failure(Call::create_qp)) return nullptr;
+    if (device.queue_pairs.size() == device.config.max_queue_pairs) return refuse(ENOMEM);
     queue_pair->number = device.next_queue_pair++;
     device.queue_pairs[queue_pair->number] = queue_pair.get();
+    device.counts.most_queue_pairs =
+        std::max<std::uint64_t>(device.counts.most_queue_pairs, device.queue_pairs.size());
     QueuePairHandle& handle = add_handle(context, std::move(queue_pair), wanted.qp_context,
                                          xrc_receiver ? wanted.xrcd : nullptr);
     if (wants_builders(wanted)) {

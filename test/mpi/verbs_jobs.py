@@ -1,5 +1,7 @@
 """The jobs that need a verbs device."""
 
+import re
+
 from jobs import (MEMORY, MISMATCH_LINES, PROGRESS, REQUESTS, SMALL_PIECES, TINY_QUEUES, by_level,
                   forcing, on, rounds_of)
 from launch import HERE, Job
@@ -73,30 +75,70 @@ def on_one_machine(launcher):
     yield lammps(2, "verbs")
 
 
+def connects(ranks, peers, over, ends):
+    return prints(rf"^qpchain: rank {ranks} reaches rank {peers} for \S+ over {over}",
+                  least=3 * ends, most=5 * ends)
+
+
+def queue_pairs(least, most):
+    """The most that the kernel listed at once."""
+    def proof(outcome):
+        counts = [int(line.split()[-1]) for line in outcome.take("^queue pairs ")]
+        if len(counts) != 1 or not least <= counts[0] <= most:
+            yield f"the node did not have {least} to {most} queue pairs: {counts}"
+    return proof
+
+
+def past_the_budget():
+    spent = r"Open MPI.*\(.*verbs: .*budget of {} queue pairs"
+    # Each rank has room for two of its three peers.
+    yield Job("verbs/small-budget", 4, "barriers=5 sample_world", over="verbs pml",
+              qpchain={"transports": "verbs,pml", "verbose": 1, "verbs_node_queue_pairs": 40},
+              proofs=(prints("reaches rank . for sync over rxe0:1", least=4, most=8),
+                      prints("reaches rank . for sync over " + spent.format(10), least=4, most=8),
+                      prints("reaches rank . for ", most=48), queue_pairs(12, 40)),
+              around_job=(f"{HERE}/count-queue-pairs",), seconds=300)
+    yield Job("verbs/no-budget-for-ucx", (1, 1), "barriers=5", over="pml",
+              qpchain={"verbose": 1, "verbs_node_queue_pairs": 4},
+              environment={"UCX_NET_DEVICES": "rxe0:1", "UCX_TLS": "rc_verbs,ud_verbs,self"},
+              proofs=(connects("[01]", "[01]", spent.format(4) + ".*ucx: .*queue pairs of its own", 2),))
+
+
+def packets_of(device, least, most):
+    """As the kernel counted them, in percent of those of both devices."""
+    def proof(outcome):
+        outcome.take("^packets ")
+        sent = {name: int(count) for name, count in re.findall(r"(?m)^packets (\S+) (\d+)$", outcome.text)}
+        if len(sent) != 2 or not least <= 100 * sent[device] / sum(sent.values()) <= most:
+            yield f"{device} did not send {least} to {most}% of the packets: {sent}"
+    return proof
+
+
 def on_two_networks():
-    """The last rank has only the second network."""
-    def job(name, over, first_devices, *proofs):
-        return Job(f"verbs/{name}", 3, "barriers=20 sample_world four_mib", over=over,
+    """Where a rank may use both, rank 0 starts on the first network and rank 1 on the second."""
+    def job(name, ranks, cases, over, devices, last_devices, *proofs):
+        return Job(f"verbs/{name}", ranks, cases, over=over,
                    qpchain={"transports": "verbs,pml", "verbose": 1},
-                   environment={"UCX_NET_DEVICES": first_devices},
-                   around_last_rank=("env", "UCX_NET_DEVICES=rxe1:1"),
-                   around_job=(f"{HERE}/second-guest-network",), seconds=300,
-                   proofs=(*proofs, connects("[01]", "[01]", "rxe0:1[^(]*$", 2)))
+                   environment={"UCX_NET_DEVICES": devices},
+                   around_last_rank=("env", f"UCX_NET_DEVICES={last_devices}"),
+                   around_job=(f"{HERE}/second-guest-network",), seconds=300, proofs=proofs)
 
-    def connects(ranks, peers, over, pairs):
-        return prints(rf"^qpchain: rank {ranks} reaches rank {peers} for \S+ over {over}",
-                      least=3 * pairs, most=5 * pairs)
-
-    lost = r".*\(verbs: rxe\d:1 does not reach GID "
-    yield job("other-port", "verbs", "all", all_roles("verbs"),
-              connects("[01]", 2, "rxe1:1" + lost, 2), connects(2, "[01]", "rxe1:1" + lost, 2))
-    yield job("no-path", "verbs pml", "rxe0:1",
-              connects("[01]", 2, "Open MPI" + lost, 2), connects(2, "[01]", "Open MPI" + lost, 2))
+    lost = r".*\(verbs: (at the peer, )?rxe\d:1 does not reach GID "
+    cases = "barriers=20 sample_world four_mib"
+    yield job("two-rails", 2, "large_allreduces=8", "verbs", "all", "all",
+              connects("[01]", "[01]", "rxe0:1" + lost, 2), packets_of("rxe1", 45, 55))
+    yield job("other-port", 3, cases, "verbs", "all", "rxe1:1", all_roles("verbs"),
+              connects("[01]", "[01]", "rxe0:1" + lost, 2), connects("[02]", "[02]", "rxe1:1" + lost, 2),
+              connects("[12]", "[12]", "rxe1:1[^(]*$", 2), packets_of("rxe1", 50, 100))
+    yield job("no-path", 3, cases, "verbs pml", "rxe0:1", "rxe1:1",
+              connects("[01]", "[01]", "rxe0:1[^(]*$", 2), connects("[01]", 2, "Open MPI" + lost, 2),
+              connects(2, "[01]", "Open MPI" + lost, 2), packets_of("rxe1", 0, 5))
 
 
 def in_guest(launcher):
-    """With the jobs that change the guest's network."""
+    """With the jobs that name the guest's devices or change its network."""
     yield from on_one_machine(launcher)
+    yield from past_the_budget()
     yield from on_two_networks()
     cut = f"{HERE}/cut-guest-link"
     # Senders retry for 1.1 s.

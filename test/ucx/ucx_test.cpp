@@ -141,7 +141,7 @@ struct HandDriven {
     ucx::Worker worker{on_loopback(), nullptr};
     TransportCounters counters;
     ucx::Connection connection;
-    std::uint64_t id = 0;
+    std::uint32_t id = 0;
 };
 
 TEST_CASE(it_keeps_the_transport_contract) {
@@ -170,15 +170,64 @@ TEST_CASE(it_keeps_the_transport_contract) {
 
 // The socket fills in the middle of a message, and the sender never polls again.
 TEST_CASE(what_has_retired_needs_no_more_from_the_sender) {
-    Connected pair(regular);
-    QueuePair& sender = *pair.a.queue_pair;
-    const Blob payload(regular.buffer_bytes);
-    while (sender.post_send({.payload = payload})) sender.ring_doorbell();
-    EXPECT_EQUAL(sender.posted() - sender.retired(), regular.send_depth);
-    for (Ticket ticket = 2; ticket <= sender.retired(); ++ticket) {
-        wait_until([&] { return pair.b.has_arrival(); });
-        pair.b.queue_pair->pop();
+    for (const std::size_t bytes : {700, 4000}) {
+        Connected pair(regular);
+        QueuePair& sender = *pair.a.queue_pair;
+        const Blob payload(bytes);
+        while (sender.post_send({.payload = payload})) sender.ring_doorbell();
+        EXPECT_EQUAL(sender.posted() - sender.retired(), regular.send_depth);
+        for (Ticket ticket = 2; ticket <= sender.retired(); ++ticket) {
+            wait_until([&] { return pair.b.has_arrival(); });
+            pair.b.queue_pair->pop();
+        }
     }
+}
+
+// While it lives, counts the active messages that are not vectors.
+class ContiguousSends {
+public:
+    ContiguousSends() {
+        count = 0;
+        real = ucx::library.ucp_am_send_nbx;
+        ucx::library.ucp_am_send_nbx = [](ucp_ep_h endpoint, unsigned id, const void* header,
+                                          std::size_t header_bytes, const void* data,
+                                          std::size_t items, const ucp_request_param_t* params) {
+            if ((params->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) == 0) ++count;
+            return real(endpoint, id, header, header_bytes, data, items, params);
+        };
+    }
+    ContiguousSends(const ContiguousSends&) = delete;
+    ContiguousSends& operator=(const ContiguousSends&) = delete;
+    ~ContiguousSends() { ucx::library.ucp_am_send_nbx = real; }
+
+    static inline unsigned count = 0;
+
+private:
+    static inline decltype(ucx::Library::ucp_am_send_nbx) real = nullptr;
+};
+
+TEST_CASE(short_sends_are_contiguous_while_the_peer_keeps_up) {
+    Connected pair(regular);
+    const ContiguousSends counting;
+    const auto send = [](Process& from, Process& to, std::size_t bytes) {
+        EXPECT(from.queue_pair->post_send({.payload = Blob(bytes)}));
+        from.queue_pair->ring_doorbell();
+        wait_until([&] { return from.poll(), to.has_arrival(); });
+        EXPECT_EQUAL(to.arrival.payload.size(), bytes);
+        to.queue_pair->pop();
+    };
+    for (int round = 0; round < 50; ++round) {
+        send(pair.a, pair.b, 40);
+        send(pair.b, pair.a, 40);
+    }
+    EXPECT_EQUAL(ContiguousSends::count, 100);
+    // With no word from the peer, three are known to fit.
+    for (int round = 0; round < 50; ++round) send(pair.a, pair.b, 40);
+    EXPECT_EQUAL(ContiguousSends::count, 103);
+    send(pair.b, pair.a, 4000);
+    EXPECT_EQUAL(ContiguousSends::count, 103);
+    send(pair.a, pair.b, 40);
+    EXPECT_EQUAL(ContiguousSends::count, 104);
 }
 
 TEST_CASE(held_sends_leave_as_one_message) {

@@ -2,50 +2,10 @@
 #include <unistd.h>
 
 #include "test/sanitized.hpp"
-#include "test/unit/harness/cases.hpp"
-#include "test/unit/harness/heap.hpp"
-#include "test/unit/harness/schedule.hpp"
-#include "test/verbs/on_model.hpp"
+#include "test/unit/device_cluster.hpp"
 
 namespace qpchain::unit {
 namespace {
-
-namespace model = device_model;
-using verbs_test::Mode;
-
-constexpr PeerId ranks_per_node = 4;
-
-// Runs `body` on a cluster whose processes each have the mode's device, and then checks the model.
-void on_model(const Mode& mode, ClusterOptions options, const std::function<void(Cluster&)>& body,
-              const std::function<void(verbs_test::Setup&)>& adjust = {}) {
-    within(mode.name, [&] {
-        verbs_test::Setup setup =
-            start_model(mode, options.seed, (options.size - 1) / ranks_per_node + 1);
-        // An XRC domain belongs to one node's device, and the model's nodes share one folder.
-        if (options.size > ranks_per_node) setup.options.node_directory.clear();
-        setup.before_open = [](PeerId self) { model::select_node(self / ranks_per_node); };
-        if (adjust) adjust(setup);
-        options.media.insert(options.media.begin(), Medium::device);
-        options.open_device = setup.subject().open;
-        options.move_device = model::step;
-        if (mode.receives != ReceiveMode::per_peer) {
-            const std::string message = mode.receives == ReceiveMode::xrc ? "X" : "S";
-            const std::string control = message + ",256,32,16,4:";
-            apply_receive_queues(options.table, cat(control, message, ",2048,32,16,4:", control,
-                                                    control, message, ",0,32,16,4"));
-        }
-        heap.is_exempt = model::inside_call;
-        {
-            Cluster cluster(options);
-            body(cluster);
-        }
-        verbs_test::expect_clean_model();
-    });
-}
-
-std::vector<Call> calls_of(Collective collective, std::uint64_t bytes, PeerId size) {
-    return same_calls({.collective = collective, .bytes = bytes}, static_cast<Rank>(size));
-}
 
 TEST_CASE(every_algorithm_in_every_mode) {
     for_seeds(1, [](std::uint64_t seed) {
@@ -233,107 +193,6 @@ TEST_CASE(a_queue_pair_forced_into_error_names_the_peer_and_the_cause) {
             });
         }
     });
-}
-
-// For each process, which has a node of its own, the network of each of its devices.
-using Cabling = std::vector<std::vector<std::uint8_t>>;
-
-// Runs a mixture of calls, with pml behind the devices. Returns the verbose lines.
-std::string connections_with(const Mode& mode, const Cabling& cabling, std::uint64_t seed) {
-    std::string lines;
-    ClusterOptions options =
-        random_cluster(static_cast<PeerId>(cabling.size()), {Medium::pml}, seed);
-    options.adjust = [&lines](NetworkSetup& setup) {
-        setup.trace = [&lines](const std::string& line) { lines += line + '\n'; };
-    };
-    const auto plug_in = [&](verbs_test::Setup& setup) {
-        model::reset(seed);
-        for (unsigned node = 0; node < cabling.size(); ++node) {
-            for (std::size_t index = 0; index < cabling[node].size(); ++index) {
-                model::DeviceConfig device = mode.device;
-                device.name = cat("nic", index);
-                device.ports[0].network = cabling[node][index];
-                model::add_device(node, device);
-            }
-        }
-        setup.before_open = model::select_node;
-        setup.options.node_directory.clear();
-    };
-    const auto run = [](Cluster& cluster) {
-        Schedule schedule(cluster);
-        Series& series = schedule.add_series(Form::blocking);
-        schedule.add(series, calls_of(Collective::alltoall, 70 * KiB, cluster.size()),
-                     &find_algorithm(Collective::alltoall, "pairwise"), 2);
-        schedule.add_mixture(2, 2, 50 * KiB);
-        schedule.run();
-    };
-    on_model(mode, options, run, plug_in);
-    return lines;
-}
-
-void expect_connection(const std::string& lines, PeerId from, PeerId to, std::string_view over) {
-    for (const char* role : {"sync", "regular"})
-        expect_text(lines, cat("rank ", from, " reaches rank ", to, " for ", role, " over ", over));
-}
-
-TEST_CASE(each_pair_finds_ports_that_reach_each_other) {
-    for_seeds(1, [](std::uint64_t seed) {
-        for (const Mode& mode : verbs_test::all_modes()) {
-            const std::string lines =
-                connections_with(mode, {{0, 1}, {1, 0}, {2, 3, 1}, {0}}, ++seed);
-            // One end keeps its first port; given the choice, the lower rank does.
-            expect_connection(lines, 0, 1, "nic0");
-            expect_connection(lines, 1, 0, "nic1");
-            expect_connection(lines, 1, 2, "nic0");
-            expect_connection(lines, 2, 1, "nic2");
-            expect_connection(lines, 1, 3, "nic1");
-            // Neither can.
-            expect_connection(lines, 0, 2, "nic1");
-            expect_connection(lines, 2, 0, "nic2");
-            expect_connection(lines, 0, 3, "nic0");
-            // No network in common.
-            expect_connection(lines, 2, 3, "Open MPI");
-            expect_connection(lines, 3, 2, "Open MPI");
-            expect_text(lines, "(device: nic0:1 does not reach ");
-        }
-    });
-}
-
-TEST_CASE(ports_with_no_path_and_no_next_transport_stop_the_job) {
-    const Mode& mode = verbs_test::mode_named("rc-classic");
-    const auto run = [](Cluster& cluster) {
-        Schedule schedule(cluster);
-        schedule.add(schedule.add_series(Form::blocking), calls_of(Collective::barrier, 0, 2));
-        schedule.keep_polling();
-        schedule.run_until([&] { return schedule.is_finished(); });
-        expect_text(cluster[0].stop_cause(), "ib0:1 does not reach LID");
-    };
-    on_model(mode, {.media = {}}, run, [&](verbs_test::Setup& setup) {
-        model::DeviceConfig other = mode.device;
-        other.ports[0].network = 1;
-        model::add_device(1, other);
-        setup.before_open = model::select_node;
-    });
-}
-
-TEST_CASE(a_damaged_path_report_is_refused) {
-    constexpr std::size_t body = OobQueue::prefix_bytes + sizeof(HandshakeHeader);
-    // With no entry, with half an entry's header, and with a header but no address.
-    for (const std::size_t kept : {0U, 2U, 4U}) {
-        on_model(verbs_test::mode_named("rc-classic"), {.media = {}}, [kept](Cluster& cluster) {
-            cluster.oob_network().tamper = [kept](OobMessage& sent) {
-                Bytes message = Bytes(sent.bytes).subspan(OobQueue::prefix_bytes);
-                if (take<HandshakeHeader>(message)->kind == HandshakeKind::path)
-                    sent.bytes.resize(body + kept);
-            };
-            Schedule schedule(cluster);
-            schedule.add(schedule.add_series(Form::blocking), calls_of(Collective::barrier, 0, 2));
-            schedule.keep_polling();
-            schedule.run_until([&] { return schedule.is_finished(); });
-            EXPECT_EQUAL(schedule.count(Outcome::endpoint_failed), 2);
-            expect_text(cluster.printed(), "malformed handshake");
-        });
-    }
 }
 
 // Two connected processes on nodes of their own, whose senders retry for 34 ms.

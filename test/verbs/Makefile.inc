@@ -20,6 +20,8 @@ libverbs_on_model_la_SOURCES = test/verbs/on_model.cpp test/verbs/on_model.hpp
 verbs_model_libraries = \
     libverbs_on_model.la $(verbs_test_libraries) libdevice_model.la libsupport.la $(HWLOC_LIBS)
 test_verbs_model_test_SOURCES = \
+    test/verbs/budget_cases.cpp \
+    test/verbs/bulk_cases.cpp \
     test/verbs/cache_cases.cpp \
     test/verbs/fault_cases.cpp \
     test/verbs/heap_watch.cpp test/verbs/heap_watch.hpp \

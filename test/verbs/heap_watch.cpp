@@ -20,7 +20,8 @@ void* operator new(std::size_t bytes) {
     return memory;
 }
 
-void operator delete(void* memory) noexcept {
+// Where this is inlined, GCC takes the free for a mismatch with operator new.
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
     if (memory != nullptr && !qpchain::device_model::inside_call()) {
         --qpchain::verbs_test::heap_watch().live;
     }

@@ -36,7 +36,8 @@ TEST_CASE(entries_have_the_right_bytes) {
     layout.sq = {ring.data(), 4, 64};
     layout.bf = {registers.data(), 256};
     verbs::Mlx5CompletionQueue completions(nullptr, 0, {});
-    verbs::Mlx5Poster poster(0xabcdef, layout, {2, 0, 1, 0, 100}, completions);
+    verbs::DoorbellHalves halves;
+    verbs::Mlx5Poster poster(0xabcdef, layout, {2, 0, 1, 0, 100}, completions, halves);
     const auto entry = [&](std::size_t index) { return Bytes(ring).subspan(64 * index); };
 
     poster.add({.immediate = 0x01020304});
@@ -72,6 +73,56 @@ TEST_CASE(entries_have_the_right_bytes) {
     expect_words(bytes_of(registers[32]), "0000030b abcdef05");
 }
 
+TEST_CASE(queue_pairs_that_share_a_register_take_its_halves_in_turn) {
+    Blob rings(8 * 64);
+    std::array<std::uint32_t, 2> record{};
+    std::array<std::uint64_t, 64> registers{};
+    mlx5dv_qp layout{};
+    layout.dbrec = record.data();
+    layout.bf = {registers.data(), 256};
+    verbs::Mlx5CompletionQueue completions(nullptr, 0, {});
+    verbs::DoorbellHalves halves;
+    for (const std::size_t number : {1, 2}) {
+        layout.sq = {rings.data() + (number - 1) * 4 * 64, 4, 64};
+        verbs::Mlx5Poster poster(number, layout, {2, 0, 1, 0, 0}, completions, halves);
+        poster.add({.immediate = 5});
+        poster.ring(false);
+    }
+    expect_words(bytes_of(registers), "0000000b 00000101 00000000 00000005");
+    expect_words(bytes_of(registers).subspan(256), "0000000b 00000201 00000000 00000005");
+}
+
+TEST_CASE(a_single_short_request_goes_by_blue_flame) {
+    const auto copies = [](std::uint32_t register_bytes, MessageSize size, unsigned batch) {
+        Mode mode = mode_named("mlx5");
+        mode.device.blue_flame_bytes = register_bytes;
+        mode.device.checks_blue_flame = true;
+        Setup setup = start_model(mode);
+        {
+            Rig rig(setup.subject());
+            End& end = rig.connect(0, 1, rig.data_attributes());
+            // Entries of three blocks wrap at the ring's end in each possible place.
+            for (int round = 0; round < 100; ++round) {
+                for (unsigned i = 0; i < batch; ++i) EXPECT(end.try_send(size));
+                end.ring();
+                model::settle();
+                rig.poll();
+                rig.receive_all(*end.other);
+            }
+        }
+        expect_clean_model();
+        return model::counts().blue_flame_requests;
+    };
+    // The first has an immediate of 0, so its copy looks like a plain doorbell.
+    EXPECT_EQUAL(copies(256, {0, 0}, 1), 99);
+    EXPECT_EQUAL(copies(256, {24, 8}, 1), 100);
+    EXPECT_EQUAL(copies(256, {40, 110}, 1), 100);
+    EXPECT_EQUAL(copies(256, {40, 4000}, 1), 100);  // the entry only points to the data
+    EXPECT_EQUAL(copies(256, {24, 8}, 2), 0);
+    EXPECT_EQUAL(copies(128, {40, 110}, 1), 0);
+    EXPECT_EQUAL(copies(0, {24, 8}, 1), 0);
+}
+
 // Entries of three and four blocks take the 16-bit counter past its end, and the completion queue
 // round several times.
 TEST_CASE(counters_wrap) {
@@ -92,8 +143,8 @@ TEST_CASE(atomics_run) {
     const Setup setup = start_model(mode_named("mlx5"));
     TransportCounters counters;
     Resources resources(
-        setup.options, usable_ports(setup.options).front(), nullptr, [](const std::string&) {},
-        counters);
+        setup.options, usable_ports(setup.options).front(),
+        std::make_shared<QpBudget>(VerbsBudget{}), nullptr, [](const std::string&) {}, counters);
     const Device& device = resources.device;
     std::array<std::uint64_t, 4> words{40};
     const Handle<ibv_mr> region =
@@ -111,7 +162,8 @@ TEST_CASE(atomics_run) {
     device.modify(pair.get(), start, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
     establish(device, pair.get(), device.identity(), pair->qp_num, 0, 0);
 
-    const auto owner = own_mlx5_sends(pair.get(), shape.cap, sends.queue());
+    const auto owner =
+        own_mlx5_sends(pair.get(), shape.cap, sends.queue(), resources.doorbell_halves);
     auto& poster = dynamic_cast<Mlx5Poster&>(*owner);
     const auto address = reinterpret_cast<std::uintptr_t>(words.data());
     using enum Mlx5Atomic::Kind;

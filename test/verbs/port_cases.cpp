@@ -1,6 +1,9 @@
 // Parameters, and the choice of device, port and GID.
+#include <set>
+
 #include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
+#include "transport/verbs/ports.hpp"
 
 namespace qpchain::verbs_test {
 namespace {
@@ -55,6 +58,9 @@ TEST_CASE(parameters_are_checked) {
                                                        {"verbs_mtu", "1500"},
                                                        {"verbs_timeout", "0"},
                                                        {"verbs_rnr_retry", "8"},
+                                                       {"verbs_rails", "0"},
+                                                       {"verbs_rails", "5"},
+                                                       {"verbs_node_queue_pairs", "0"},
                                                        {"verbs_posting", "quick"},
                                                        {"verbs_service_level", "16"}}) {
         expect_text(ordinary_error_of([&] { options_with(bad.first, bad.second); }), "use ");
@@ -94,6 +100,45 @@ TEST_CASE(best_port_is_chosen) {
     expect_text(ports[3].reason, "equal port");
     expect_text(described(options_with("verbs_device", "roce0")), "roce0:1");
     expect_text(described(options_with("verbs_posting", "mlx5")), "mlx5_0:1");
+}
+
+TEST_CASE(a_nodes_ranks_spread_over_its_equal_ports) {
+    model::add_device(0, model::roce_device());
+    for (const char* name : {"a", "b", "c"}) {
+        model::DeviceConfig device = model::infiniband_device();
+        device.name = name;
+        model::add_device(0, device);
+    }
+    // For each rank, its ports from first to last.
+    const auto ports_of_ranks = [](VerbsOptions options) {
+        std::vector<std::string> ranks;
+        for (; options.local_rank < 4; ++options.local_rank) {
+            const auto first = open_verbs_transport(options, nullptr, {});
+            std::string& letters = ranks.emplace_back(1, first->describe().front());
+            for (const auto& other : first->open_other_ports())
+                letters += other->describe().front();
+        }
+        return join(ranks, " ");
+    };
+    EXPECT_EQUAL(ports_of_ranks({}), "abcr bcar cabr abcr");
+    EXPECT_EQUAL(ports_of_ranks(options_with("verbs_device", "b")), "b b b b");
+}
+
+TEST_CASE(ranks_spread_over_their_sockets_ports_however_they_are_mapped) {
+    for (std::uint32_t sockets = 1; sockets <= 4; ++sockets) {
+        for (std::uint32_t each = 1; each <= 4; ++each) {
+            for (const bool round_robin : {false, true}) {
+                // With as many ranks as ports, no two may share one.
+                std::set<std::pair<std::uint32_t, std::size_t>> taken;
+                for (std::uint32_t rank = 0; rank < sockets * each; ++rank) {
+                    taken.emplace(
+                        round_robin ? rank % sockets : rank / each,
+                        verbs::spread_over_ports(rank, each, std::size_t{sockets} * each));
+                }
+                EXPECT_EQUAL(taken.size(), sockets * each);
+            }
+        }
+    }
 }
 
 TEST_CASE(best_gid_is_chosen) {

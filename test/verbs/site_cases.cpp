@@ -75,6 +75,23 @@ VerbsOptions unrequested() {
     return options;
 }
 
+TEST_CASE(the_site_may_turn_relaxed_ordering_off) {
+    model::add_device(0, model::mlx5_device());
+    const auto ordering = [](const char* site, VerbsOrdering own) {
+        const ScopedEnvironment environment(Variables{{"UCX_IB_PCI_RELAXED_ORDERING", site}});
+        VerbsOptions options;
+        options.ordering = own;
+        const std::vector<VerbsPort> ports = survey_verbs_ports(options);
+        for (const auto& [name, value, reason] : ports.at(0).settings) {
+            if (name == "PCIe ordering") return value;
+        }
+        return std::string();
+    };
+    EXPECT_EQUAL(ordering("auto", VerbsOrdering::automatic), "relaxed");
+    EXPECT_EQUAL(ordering("off", VerbsOrdering::automatic), "strict");
+    EXPECT_EQUAL(ordering("n", VerbsOrdering::relaxed), "relaxed");
+}
+
 TEST_CASE(ucx_net_devices_is_followed) {
     for (const char* name : {"mlx5_0", "mlx5_1", "mlx5_10"}) {
         model::DeviceConfig device = model::mlx5_device();

@@ -183,14 +183,16 @@ End& Rig::add_end(PeerId owner, PeerId peer, const QpAttributes& attributes) {
 }
 
 void Rig::probe(PeerId from, PeerId to) {
-    const std::unique_ptr<PathProbe> near = transport(from).create_probe(transport(to).identity());
-    const std::unique_ptr<PathProbe> far = transport(to).create_probe(transport(from).identity());
+    const std::unique_ptr<PathProbe> near =
+        transport(from).create_probe(to, transport(to).identity());
+    const std::unique_ptr<PathProbe> far =
+        transport(to).create_probe(from, transport(from).identity());
     expect(near->address().size() <= max_address_bytes, "a probe's address is too long");
     near->connect(far->address());
     far->connect(near->address());
     // One after the other, since an answer must need no call at the peer.
     for (PathProbe* probe : {near.get(), far.get()}) {
-        probe->send();
+        probe->send(false);
         spin("the answer to a probe", [&] {
             if (subject_.progress) subject_.progress();
             return probe->is_answered();

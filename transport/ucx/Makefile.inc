@@ -8,6 +8,7 @@ libucx_transport_la_SOURCES += \
     transport/ucx/connection.cpp transport/ucx/connection.hpp \
     transport/ucx/queue_pair.cpp transport/ucx/queue_pair.hpp \
     transport/ucx/regions.cpp transport/ucx/regions.hpp \
+    transport/ucx/socket_fill.hpp \
     transport/ucx/thread_state.hpp \
     transport/ucx/ucx_transport.cpp \
     transport/ucx/wire.hpp \

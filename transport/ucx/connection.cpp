@@ -16,7 +16,7 @@ constexpr unsigned cancel_ms = 5000;
 }  // namespace
 
 Connection::Connection(const Worker& worker, Bytes address, TransportCounters& counters)
-    : worker_(worker), counters_(counters) {
+    : worker_(worker), counters_(counters), may_use_tcp_(worker.tcp_devices() > 0) {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                         UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -54,7 +54,8 @@ Connection::Operation& Connection::new_operation() {
     return operation;
 }
 
-void Connection::stage(const FrameHeader& header, Bytes first, Bytes second, Claim claim) {
+void Connection::stage(FrameHeader header, Bytes first, Bytes second, Claim claim) {
+    header.read = fill_.read();
     if (held_ && held_->staged + sizeof header + header.body_bytes > preferred_message_bytes) {
         flush();
     }
@@ -83,23 +84,32 @@ void Connection::send_in_place(FrameHeader header, Bytes first, Bytes data, Clai
     send_held(data);
 }
 
-// The message is a vector even when it has one part. A contiguous one would go as a short message,
-// which UCX's TCP transport calls complete while a full socket leaves the rest in its own buffer,
-// where it stays until this process next polls. A vector goes by the zero-copy path, which
-// completes only when the socket has it all.
+// UCP takes its short path only for contiguous data. But UCX's TCP transport calls a short message
+// complete while a full socket leaves the rest in its own buffer, where it stays until this process
+// next polls. So unless the socket is known to have room, the message is a vector even when it has
+// one part. That goes by the zero-copy path, which completes only when the socket has it all.
 void Connection::send_held(Bytes tail) {
     Operation& operation = *std::exchange(held_, nullptr);
     if (!failure_.empty()) return finish(operation, "", UCS_ERR_CANCELED);
-    operation.parts = {{{operation.staging.data(), operation.staged},
-                        {const_cast<std::byte*>(tail.data()), tail.size()}}};
     ucp_request_param_t params = completion_to(operation);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_FLAGS;
-    params.datatype = ucp_dt_make_iov();
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = UCP_AM_SEND_FLAG_EAGER;
+    const void* data = operation.staging.data();
+    std::size_t count = operation.staged;
+    fill_.note_send(operation.staged + tail.size());
+    // What is in flight may be a put, which the count leaves out.
+    if (!tail.empty() || (may_use_tcp_ && !(is_idle() && fill_.is_low()))) {
+        operation.parts = {{{operation.staging.data(), operation.staged},
+                            {const_cast<std::byte*>(tail.data()), tail.size()}}};
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        params.datatype = ucp_dt_make_iov();
+        data = operation.parts.data();
+        count = tail.empty() ? 1 : 2;
+    }
     ++counters_.doorbells;
-    started(operation, "ucp_am_send_nbx",
-            library.ucp_am_send_nbx(endpoint_, frames_message_id, nullptr, 0,
-                                    operation.parts.data(), tail.empty() ? 1 : 2, &params));
+    started(
+        operation, "ucp_am_send_nbx",
+        library.ucp_am_send_nbx(endpoint_, frames_message_id, nullptr, 0, data, count, &params));
 }
 
 // A fence would save the round trip of the flush, but orders nothing between the rails of an

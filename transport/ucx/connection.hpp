@@ -4,6 +4,7 @@
 #include <array>
 #include <list>
 
+#include "transport/ucx/socket_fill.hpp"
 #include "transport/ucx/wire.hpp"
 #include "transport/ucx/worker.hpp"
 
@@ -45,6 +46,11 @@ public:
     void put(const Write& write, Bytes packed_key, ucp_mem_h mapping, const FrameHeader& notice,
              Claim claim);
 
+    // A message of `bytes` has come from the peer, with this header in one of its frames.
+    void note_arrival(std::size_t bytes, const FrameHeader& header) {
+        fill_.note_arrival(bytes, header.read);
+    }
+
     // From now on the end of the connection is no failure, and frames for it are dropped.
     void expect_departure() { departing_ = true; }
     bool is_idle() const { return in_flight_ == 0; }
@@ -67,7 +73,7 @@ private:
     };
 
     Operation& new_operation();
-    void stage(const FrameHeader& header, Bytes first, Bytes second, Claim claim);
+    void stage(FrameHeader header, Bytes first, Bytes second, Claim claim);
     void send_held(Bytes tail);
     static ucp_request_param_t completion_to(Operation& operation);
     void started(Operation& operation, const char* call, ucs_status_ptr_t request);
@@ -78,6 +84,8 @@ private:
 
     const Worker& worker_;
     TransportCounters& counters_;
+    bool may_use_tcp_;
+    SocketFill fill_;
     ucp_ep_h endpoint_ = nullptr;
     std::vector<ConnectionUser*> users_;
     std::list<Operation> operations_;

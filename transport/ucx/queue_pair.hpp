@@ -14,9 +14,9 @@ class UcxQueuePair;
 struct Switchboard {
     TransportCounters& counters;
     Regions regions;
-    std::unordered_map<std::uint64_t, UcxQueuePair*> queue_pairs{};
+    std::unordered_map<std::uint32_t, UcxQueuePair*> queue_pairs{};
     std::vector<PeerId> ready_peers{};
-    std::uint64_t last_id = 0;
+    std::uint32_t last_id = 0;
     bool quiesced = false;
 };
 
@@ -66,6 +66,7 @@ public:
     // Holds a frame that has no body and uses no receive, if connected.
     void tell_peer(FrameKind kind);
     void fail(const std::string& cause);
+    Connection& connection() const { return connection_; }
     bool may_receive() const { return peer_id_ && !peer_is_done_ && connection_.failure().empty(); }
 
 private:
@@ -94,8 +95,8 @@ private:
     UcxReceiveQueue& receives_;
     const PeerId peer_;
     const QpAttributes attributes_;
-    const std::uint64_t id_;
-    std::optional<std::uint64_t> peer_id_;
+    const std::uint32_t id_;
+    std::optional<std::uint32_t> peer_id_;
     bool peer_is_done_ = false;  // it has quiesced, or closed its end
 
     Fifo<std::size_t> frames_to_leave_;  // for each post after retired_

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -131,6 +132,7 @@ private:
 
     // Frames for a queue pair that is gone are dropped.
     void dispatch(Bytes frames) {
+        std::size_t uncounted = frames.size();
         while (const auto header = take<FrameHeader>(frames)) {
             const auto found = board_.queue_pairs.find(header->queue_pair);
             UcxQueuePair* target = found == board_.queue_pairs.end() ? nullptr : found->second;
@@ -138,6 +140,8 @@ private:
                 if (target) target->fail("a frame is longer than its message");
                 return;
             }
+            if (target && uncounted > 0)
+                target->connection().note_arrival(std::exchange(uncounted, 0), *header);
             try {
                 if (target) target->receive(*header, frames.first(header->body_bytes));
             } catch (const std::bad_alloc&) {

@@ -30,6 +30,8 @@ struct UcxOptions {
     unsigned linger_ms = 100;
     // Peers that the next transport serves better, in ascending order.
     std::vector<PeerId> local_peers{};
+    // The user did not list this transport.
+    bool by_default = false;
 };
 
 void declare_parameters(UcxOptions& options, Parameters& parameters);

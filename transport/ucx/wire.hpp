@@ -25,11 +25,12 @@ enum class FrameKind : std::uint32_t {
 };
 
 struct FrameHeader {
-    std::uint64_t queue_pair = 0;  // the receiving one
+    std::uint32_t queue_pair = 0;  // the receiving one
     FrameKind kind = FrameKind::send;
     std::uint32_t sequence = 0;
     std::uint32_t immediate = 0;
     std::uint32_t body_bytes = 0;
+    std::uint32_t read = 0;  // by the sender from the receiver, as SocketFill counts
 };
 
 struct PieceHeader {
@@ -39,7 +40,7 @@ struct PieceHeader {
 };
 
 struct QueuePairAddress {
-    std::uint64_t id = 0;
+    std::uint32_t id = 0;
     std::uint32_t buffer_bytes = 0;
     std::uint32_t receive_depth = 0;
 };
@@ -58,7 +59,7 @@ struct RegionKey {
 // UCP unpacks addresses and keys without knowing their length, so ours travel behind a checksum,
 // which also changes with this format.
 inline std::uint64_t checksum(Bytes bytes) {
-    constexpr std::uint64_t format_version = 1;
+    constexpr std::uint64_t format_version = 2;
     std::uint64_t sum = mix(format_version, bytes.size());
     for (const std::byte byte : bytes) sum = mix(sum, std::to_integer<std::uint8_t>(byte));
     return sum;

@@ -37,6 +37,17 @@ std::vector<std::string> list_resources(ucp_context_h context) {
     return resources;
 }
 
+// A pair comes here from verbs when the node's budget of queue pairs is spent, and UCX would make
+// more on the same card. The MPI library has connected to the peer already, for the handshake.
+void refuse_queue_pairs(const std::vector<std::string>& resources) {
+    for (const std::string& name : resources) {
+        if (name.starts_with("rc_") || name.starts_with("dc_") || name.starts_with("ud_")) {
+            throw Error(cat("UCX would make queue pairs of its own on ", name,
+                            "; to override, list ucx in ", parameter_prefix, "transports"));
+        }
+    }
+}
+
 }  // namespace
 
 std::string describe_failure(const char* call, ucs_status_t status) {
@@ -66,6 +77,7 @@ Worker::Worker(const UcxOptions& options, MemoryWatcher* watcher) : releases_(wa
         throw UnsupportedRequest(
             cat(parameter_prefix, "ucx_devices=", options.devices, ": ", error.what()));
     }
+    if (options.by_default && options.devices.empty()) refuse_queue_pairs(resources_);
     open_worker();
 }
 
@@ -82,9 +94,12 @@ void Worker::open_context(const UcxOptions& options) {
         check("ucp_config_modify", library.ucp_config_modify(read, "TLS", "^sm"));
 
     ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_NAME;
+    params.field_mask =
+        UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_NAME | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
     params.features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
     params.name = "qpchain";
+    // In a large job UCX then prefers transports that need no queue pair for each peer.
+    params.estimated_num_eps = options.job_size;
     ucp_context_h made = nullptr;
     check("ucp_init", library.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, read, &made));
     context_.reset(made);

@@ -12,6 +12,7 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/ports.cpp transport/verbs/ports.hpp \
     transport/verbs/poster.cpp transport/verbs/poster.hpp \
     transport/verbs/probe.cpp transport/verbs/probe.hpp \
+    transport/verbs/qp_budget.cpp transport/verbs/qp_budget.hpp \
     transport/verbs/queue_pair.cpp transport/verbs/queue_pair.hpp \
     transport/verbs/receive_queue.cpp transport/verbs/receive_queue.hpp \
     transport/verbs/registration_cache.cpp transport/verbs/registration_cache.hpp \
@@ -21,6 +22,7 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/send_queue.cpp transport/verbs/send_queue.hpp \
     transport/verbs/srd_endpoint.cpp transport/verbs/srd_endpoint.hpp \
     transport/verbs/srd_queue_pair.cpp transport/verbs/srd_queue_pair.hpp \
+    transport/verbs/striping.cpp transport/verbs/striping.hpp \
     transport/verbs/sysfs.cpp transport/verbs/sysfs.hpp \
     transport/verbs/ucx_config.cpp transport/verbs/ucx_config.hpp \
     transport/verbs/vendors.cpp transport/verbs/vendors.hpp \

@@ -22,6 +22,8 @@ struct Identity {
     std::uint64_t node = 0;     // equal among processes that share an XRC domain
     std::uint8_t gid[16]{};
 
+    // Tells the ports of one process apart.
+    std::uint32_t tag() const { return static_cast<std::uint32_t>(process); }
     // "LID 5" or "GID ::ffff:10.0.0.5"
     std::string describe() const;
 };

@@ -52,7 +52,8 @@ void store_record(__be32* word, std::uint32_t value) {
     *static_cast<volatile __be32*>(word) = htobe32(value);
 }
 
-// One 64-bit store cannot mix with another thread's, so a shared register needs no lock.
+// The first flush puts the doorbell record ahead of the register. The second empties this CPU's
+// write-combining buffer, so the store is not delayed, nor overtaken by one from another thread.
 void store_register(void* place, std::uint64_t raw) {
     flush_stores();
     *static_cast<volatile std::uint64_t*>(place) = raw;
@@ -159,7 +160,7 @@ int Mlx5CompletionQueue::arm() {
 }
 
 Mlx5Poster::Mlx5Poster(std::uint32_t qp_number, const mlx5dv_qp& layout, const ibv_qp_cap& capacity,
-                       Mlx5CompletionQueue& completions)
+                       Mlx5CompletionQueue& completions, DoorbellHalves& halves)
     : ring_(static_cast<std::byte*>(layout.sq.buf)),
       ring_end_(ring_ + std::size_t{layout.sq.wqe_cnt} * MLX5_SEND_WQE_BB),
       block_mask_(layout.sq.wqe_cnt - 1),
@@ -167,6 +168,7 @@ Mlx5Poster::Mlx5Poster(std::uint32_t qp_number, const mlx5dv_qp& layout, const i
       doorbell_record_(layout.dbrec + MLX5_SND_DBR),
       register_(static_cast<std::byte*>(layout.bf.reg)),
       register_bytes_(layout.bf.size),
+      register_offset_(halves[layout.bf.reg]),
       ids_(layout.sq.wqe_cnt),
       completions_(completions) {
     const std::uint64_t longest = round_up(
@@ -230,17 +232,42 @@ inline void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, 
                         static_cast<std::uint8_t>((bytes + segment_bytes - 1) / segment_bytes), 0,
                         htobe32(request.immediate));
     ids_[produced_ & block_mask_] = request.id;
+    last_start_ = produced_;
     produced_ += static_cast<std::uint32_t>((bytes + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB);
+}
+
+// The flushes are those of store_register. The words must go in ascending order, which memcpy does
+// not promise. The copy needs no lock: a register belongs to one device context, and all posts on
+// that are made here, one at a time. A device that gets the copy in parts reads the ring instead.
+inline void Mlx5Poster::copy_to_register(std::uint32_t blocks) const {
+    auto* target = reinterpret_cast<volatile std::uint64_t*>(register_ + register_offset_);
+    flush_stores();
+    for (std::uint32_t block = last_start_; block != last_start_ + blocks; ++block) {
+        const std::byte* source = ring_ + std::size_t{block & block_mask_} * MLX5_SEND_WQE_BB;
+#pragma GCC unroll 8
+        for (std::size_t offset = 0; offset < MLX5_SEND_WQE_BB; offset += sizeof *target) {
+            std::uint64_t word = 0;
+            std::memcpy(&word, source + offset, sizeof word);
+            *target++ = word;
+        }
+    }
+    flush_stores();
 }
 
 int Mlx5Poster::ring(bool signal_last) {
     if (signal_last) last_->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
-    order_stores();
+    order_stores();  // the device may read the entries as soon as the record covers them
     store_record(doorbell_record_, produced_ & 0xffff);
-    std::uint64_t start_of_last = 0;
-    std::memcpy(&start_of_last, last_, sizeof start_of_last);
-    store_register(register_ + register_offset_, start_of_last);
-    register_offset_ ^= register_bytes_;  // the register has two halves, used in turn
+    const std::uint32_t blocks = produced_ - rung_;
+    if (last_start_ == rung_ && blocks * MLX5_SEND_WQE_BB <= register_bytes_) {
+        copy_to_register(blocks);
+    } else {
+        std::uint64_t start_of_last = 0;
+        std::memcpy(&start_of_last, last_, sizeof start_of_last);
+        store_register(register_ + register_offset_, start_of_last);
+    }
+    rung_ = produced_;
+    register_offset_ ^= register_bytes_;
     return 0;
 }
 

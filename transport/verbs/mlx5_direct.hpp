@@ -5,6 +5,9 @@
 // library keeps no record of entries written here, so it cannot interpret their completions
 // either: those go to a queue that is polled and armed here too. A completion names its queue
 // pair and the 16-bit block counter at which its entry began, and releases all entries up to it.
+//
+// A doorbell is the first 8 bytes of the last entry, after which the device reads the ring. A
+// single entry that fits the BlueFlame register is written there whole, which spares that read.
 #pragma once
 
 #include <infiniband/mlx5dv.h>
@@ -14,6 +17,7 @@
 
 #include "transport/verbs/completions.hpp"
 #include "transport/verbs/poster.hpp"
+#include "transport/verbs/vendors.hpp"
 
 namespace qpchain::verbs {
 
@@ -53,7 +57,7 @@ class Mlx5Poster final : public Poster {
 public:
     // Throws an Error unless the ring holds `capacity` of the longest entries.
     Mlx5Poster(std::uint32_t qp_number, const mlx5dv_qp& layout, const ibv_qp_cap& capacity,
-               Mlx5CompletionQueue& completions);
+               Mlx5CompletionQueue& completions, DoorbellHalves& halves);
     ~Mlx5Poster() override;
 
     // Sends and writes.
@@ -70,17 +74,20 @@ private:
     }
     std::byte* copy_wrapping(std::byte* cursor, Bytes bytes) const;
     void finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes);
+    void copy_to_register(std::uint32_t blocks) const;
 
     std::byte* ring_;
     std::byte* ring_end_;
     std::uint32_t block_mask_;
-    std::uint32_t produced_ = 0;  // blocks
+    std::uint32_t produced_ = 0;    // blocks
+    std::uint32_t rung_ = 0;        // of those, handed to the device
+    std::uint32_t last_start_ = 0;  // the first block of the last entry
     std::uint32_t qp_number_;
     mlx5_wqe_ctrl_seg* last_ = nullptr;
     __be32* doorbell_record_;
     std::byte* register_;
     std::uint32_t register_bytes_;
-    std::uint32_t register_offset_ = 0;
+    std::uint32_t& register_offset_;
     std::vector<std::uint64_t> ids_;  // by an entry's first block
     Mlx5CompletionQueue& completions_;
 };

@@ -128,6 +128,12 @@ public:
         record("traffic class", cat(chosen.value), chosen.reason);
     }
 
+    void choose_ordering() {
+        const auto [relaxed, reason] = ordering();
+        port_.relaxed_ordering = relaxed;
+        record("PCIe ordering", relaxed ? "relaxed" : "strict", reason);
+    }
+
     void explain_posting() {
         if (options_.posting != VerbsPosting::automatic) {
             record("posting",
@@ -179,6 +185,20 @@ private:
         if (!take_pkey(port_, std::nullopt)) throw Error("it is in no partition");
         return is_full_member(port_.pkey) ? "the first with full membership"
                                           : "the first; none has full membership";
+    }
+
+    // Whether it is relaxed, and why.
+    std::pair<bool, std::string> ordering() const {
+        if (options_.protocol == VerbsProtocol::srd)
+            return {false, "SRD has no connection on which a notice follows its data"};
+        if (options_.ordering != VerbsOrdering::automatic)
+            return {options_.ordering == VerbsOrdering::relaxed, parameter_named("verbs_ordering")};
+        if (const auto site = ucx_.find({"UCX_IB_PCI_RELAXED_ORDERING"})) {
+            const std::string value = lower_case(site->value);
+            if (value == "off" || value == "no" || value == "n" || value == "0")
+                return {false, site->origin};
+        }
+        return {true, "the default for large buffers, if the device has it"};
     }
 
     Number first_given(std::optional<std::uint8_t> own, std::string_view parameter,
@@ -234,6 +254,7 @@ void choose_settings(Port& port, const VerbsOptions& options, const UcxConfig& u
     chooser.choose_pkey();
     chooser.choose_service_level();
     chooser.choose_traffic_class();
+    chooser.choose_ordering();
     chooser.explain_posting();
 }
 

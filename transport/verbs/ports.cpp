@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <tuple>
 
 #include "transport/verbs/locality.hpp"
@@ -85,6 +86,7 @@ void add_ports_of(const std::shared_ptr<ibv_device>& device, const VerbsOptions&
         return;
     }
     common.context = std::move(context);
+    common.summary.max_queue_pairs = static_cast<std::uint32_t>(common.limits.max_qp);
     for (int number = 1; number <= common.limits.phys_port_cnt; ++number) {
         Port& port = ports.emplace_back(common);
         port.summary.number = static_cast<std::uint8_t>(number);
@@ -135,9 +137,20 @@ auto kind_and_speed(const Port& port) {
                       port.fabric);
 }
 
+// Going round from the chosen port spreads the second rails too, and gives two processes that chose
+// the same port the same order.
+void number_turns(std::vector<Port*> equal, const std::vector<Port*>& nearest, const Port* chosen) {
+    std::rotate(equal.begin(), std::ranges::find(equal, chosen), equal.end());
+    for (std::size_t place = 0; place < equal.size(); ++place) {
+        const bool is_near = std::ranges::find(nearest, equal[place]) != nearest.end();
+        equal[place]->turn = is_near ? place : equal.size() + place;
+        equal[place]->summary.equals_chosen = true;
+    }
+}
+
 // Kind and speed come before distance. Otherwise ranks on the socket of a management adapter
 // would choose it, and could not reach the rest.
-void mark_choice(std::vector<Port>& ports) {
+void mark_choice(std::vector<Port>& ports, std::uint32_t local_rank) {
     std::vector<Port*> best;
     for (Port& port : ports) {
         if (port.summary.usable) best.push_back(&port);
@@ -154,15 +167,18 @@ void mark_choice(std::vector<Port>& ports) {
     };
     keep_highest(kind_and_speed, "the fastest port of the best kind",
                  "another port is faster or of a better kind");
+    const std::vector<Port*> equal = best;
     if (best.front()->context != best.back()->context) {
         const Locality locality;
         keep_highest([&](const Port& port) { return locality.shared_cpus(port.device.get()); },
                      "the nearest to this process", "another port is nearer to this process");
     }
-    if (best.size() > 1) why = "the first of equal ports";
-    for (Port* port : best) port->summary.reason = "an equal port comes first";
-    best.front()->summary.chosen = true;
-    best.front()->summary.reason = why;
+    if (best.size() > 1) why = "the node's ranks take equal ports in turn";
+    for (Port* port : best) port->summary.reason = "an equal port, which other ranks take";
+    Port* const chosen = best[spread_over_ports(local_rank, best.size(), equal.size())];
+    chosen->summary.chosen = true;
+    chosen->summary.reason = why;
+    number_turns(equal, best, chosen);
 }
 
 // libibverbs prints a warning under this limit even if there is no device, so it is not called.
@@ -193,6 +209,15 @@ std::optional<std::uint64_t> locked_memory_limit() {
     return limit.rlim_cur;
 }
 
+// Ranks take the ports in turn. But launchers often deal ranks to the sockets in turn as well, and
+// then a plain remainder gives all the ranks of a socket the same port. So each time that the two
+// cycles would start again together, the turn shifts by one.
+std::size_t spread_over_ports(std::uint32_t local_rank, std::size_t nearest, std::size_t equal) {
+    const std::size_t sockets = equal / nearest;
+    const std::size_t shift = local_rank / std::lcm(sockets, nearest) % std::gcd(sockets, nearest);
+    return (local_rank + shift) % nearest;
+}
+
 std::vector<Port> survey_ports(const VerbsOptions& options) {
     refuse_tiny_memory_limit();
     int count = 0;
@@ -204,7 +229,7 @@ std::vector<Port> survey_ports(const VerbsOptions& options) {
     const UcxConfig ucx;
     for (int i = 0; i < count; ++i) add_ports_of({devices, devices.get()[i]}, options, ucx, ports);
     exclude_conflicting(ports, options);
-    mark_choice(ports);
+    mark_choice(ports, options.local_rank);
     return ports;
 }
 
@@ -223,8 +248,8 @@ std::vector<Port> usable_ports(const VerbsOptions& options) {
         if (summary.usable) {
             if (!summary.chosen) port.context.reset();
             const auto is_worse = [&port](const Port& other) {
-                return std::pair(other.summary.chosen, kind_and_speed(other)) <
-                       std::pair(port.summary.chosen, kind_and_speed(port));
+                return std::pair(kind_and_speed(other), port.turn) <
+                       std::pair(kind_and_speed(port), other.turn);
             };
             const auto place = std::ranges::find_if(usable, is_worse);
             usable.insert(place, std::move(port));

@@ -30,13 +30,19 @@ struct Port {
     Fabric fabric = Fabric::infiniband;
     ibv_gid gid{};
     bool link_local = false;  // a RoCE port without a routable address
+    // Among equal ports, this process's order of preference; 0 for the chosen one.
+    std::size_t turn = 0;
     std::uint16_t pkey = 0;
     std::uint16_t pkey_index = 0;
     std::uint8_t service_level = 0;
     std::uint8_t traffic_class = 0;
+    bool relaxed_ordering = false;
     std::vector<std::string> conflicts;  // with the site's settings for UCX
     bool unlisted = false;               // one of those is with UCX_NET_DEVICES
 };
+
+// Which of its `nearest` ports a rank takes, on a node with `equal` ports of that kind and speed.
+std::size_t spread_over_ports(std::uint32_t local_rank, std::size_t nearest, std::size_t equal);
 
 // Marks at most one as chosen.
 std::vector<Port> survey_ports(const VerbsOptions& options);

@@ -12,6 +12,10 @@ constexpr Retries probe_retries{.timeout = 15, .count = 7};
 // Soft-RoCE has not given up by then, and hardware may stretch its timeouts too. So a probe also
 // ends after two to three seconds of polling.
 constexpr unsigned most_probe_ticks = 3;
+// In haste there is time for one retransmission. Polls count too, because a software device makes
+// no progress while this process is kept from the CPU.
+constexpr std::uint64_t hasty_milliseconds = 200;
+constexpr unsigned hasty_polls = 256;
 
 struct ProbeAddress {
     std::uint32_t qp_number = 0;
@@ -35,14 +39,15 @@ public:
     bool is_answered() final {
         if (!answered_) poll();
         if (answered_) return true;
-        if (failure_.empty() && ticks_ < most_probe_ticks) return false;
+        if (failure_.empty() && !is_out_of_time()) return false;
         throw Error(cat(resources_.device.name(), " does not reach ", peer_.describe(),
                         " with packets of ", packet_bytes(),
                         " bytes: ", failure_.empty() ? "no answer in time" : failure_));
     }
 
-    void send() final {
+    void send(bool in_haste) final {
         ticks_ = 0;
+        if (in_haste) hasty_deadline_ = now_milliseconds() + hasty_milliseconds;
         post();
     }
 
@@ -68,16 +73,23 @@ protected:
 private:
     void on_tick(std::uint64_t /*milliseconds*/) final { ++ticks_; }
 
+    bool is_out_of_time() {
+        return ticks_ >= most_probe_ticks ||
+               (++polls_ >= hasty_polls && now_milliseconds() >= hasty_deadline_);
+    }
+
     unsigned ticks_ = 0;
+    unsigned polls_ = 0;
+    std::uint64_t hasty_deadline_ = UINT64_MAX;
 };
 
 class RcProbe final : public Probe, Sender {
 public:
-    RcProbe(Resources& resources, const Identity& peer)
+    RcProbe(Resources& resources, const Identity& peer, QpBudget::Claim claim)
         : Probe(resources, peer),
           zeros_(resources.cache, packet_bytes(), IBV_ACCESS_REMOTE_WRITE),
           receive_lease_(resources.completions.lease(1)),
-          sends_(resources, shape(), 0) {
+          sends_(resources, std::move(claim), shape(), 0) {
         initialize(resources.device, sends_.pair(), true);
         sends_.join(*this);
         own_.qp_number = sends_.pair()->qp_num;
@@ -164,8 +176,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<PathProbe> make_rc_probe(Resources& resources, const Identity& peer) {
-    return std::make_unique<RcProbe>(resources, peer);
+std::unique_ptr<PathProbe> make_rc_probe(Resources& resources, const RemotePort& peer) {
+    return std::make_unique<RcProbe>(resources, peer.identity, resources.budget->take(peer.id));
 }
 
 std::unique_ptr<PathProbe> make_srd_probe(Resources& resources, SrdEndpoint& endpoint,

@@ -39,13 +39,14 @@ void VerbsQueuePair::fail(std::string_view cause) {
         failure_ = cat(cause, " on ", resources_.device.name());
     }
     broken_ = true;
+    tell_observer();
 }
 
 bool VerbsQueuePair::accepts(const Write& write) {
     const auto source = reinterpret_cast<std::uintptr_t>(write.source.data());
     if (!connected_ || address_.bulk == 0) {
         fail("a write was posted on a queue pair that is not set up for it");
-    } else if (write.remote_key.size() != sizeof(std::uint32_t)) {
+    } else if (write.remote_key.size() % sizeof(RailKey) != sizeof(std::uint32_t)) {
         fail("the peer's remote key is malformed");
     } else if (write.source.empty() || write.region == nullptr ||
                !source_of(write).covers(source, write.source.size())) {

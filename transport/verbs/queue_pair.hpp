@@ -21,11 +21,27 @@ struct Address {
     std::uint32_t channel = 0;  // XRC: the shared receive queue; SRD: the queue pair's number
 };
 
+// A remote key is the rkey on the peer's first rail, and then one of these for each further port.
+struct RailKey {
+    std::uint32_t port = 0;  // Identity::tag
+    std::uint32_t key = 0;
+};
+
+// Hears when a write has retired or the queue pair has failed.
+class PairObserver {
+public:
+    virtual void on_pair_change() = 0;
+
+protected:
+    ~PairObserver() = default;
+};
+
 class VerbsQueuePair : public QueuePair, Immovable {
 public:
     Blob address() const final { return blob_of(address_); }
     void connect(Bytes peer_address) final;
 
+    void report_to(PairObserver* observer) { observer_ = observer; }
     bool broken() const { return broken_; }
     // The first cause stands.
     [[gnu::cold]] void fail(std::string_view cause);
@@ -53,14 +69,19 @@ protected:
 
     // Only for a write that was accepted.
     static const Registration& source_of(const Write& write) {
-        return static_cast<const Registration&>(*write.region);
+        return static_cast<const VerbsRegion&>(*write.region).first();
     }
     static std::uint32_t remote_key_of(const Write& write) {
         Bytes key = write.remote_key;
         return take<std::uint32_t>(key).value_or(0);
     }
 
+    void tell_observer() const {
+        if (observer_ != nullptr) observer_->on_pair_change();
+    }
+
     Resources& resources_;
+    PairObserver* observer_ = nullptr;
     const RemotePort& peer_;
     Address address_;
     std::uint32_t send_depth_;

@@ -24,10 +24,11 @@ bool in_shared_library(std::uintptr_t address) {
     return dl_iterate_phdr(contains, &address) != 0;
 }
 
-// Leaves half of a locked-memory limit to queues and to other libraries. Root has no limit.
+// Leaves half of a locked-memory limit to queues and to other libraries. A page counts against that
+// limit once for each rail that pins it. Root has no limit.
 std::uint64_t cache_limit(const VerbsOptions& options) {
     const auto limit = locked_memory_limit();
-    return limit && geteuid() != 0 ? std::min(options.cache_bytes, *limit / 2)
+    return limit && geteuid() != 0 ? std::min(options.cache_bytes, *limit / 2 / options.rails)
                                    : options.cache_bytes;
 }
 
@@ -59,6 +60,7 @@ RegistrationCache::RegistrationCache(Device& device, MemoryWatcher* watcher, Tra
     : device_(device),
       counters_(counters),
       transfer_(transfer),
+      relaxes_ordering_(device.port().relaxed_ordering),
       byte_limit_(cache_limit(device.options())),
       page_bytes_(static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE))) {
     if (byte_limit_ > 0 && watcher != nullptr && watcher->watch(on_release, this)) {
@@ -122,21 +124,35 @@ std::shared_ptr<Registration> RegistrationCache::acquire(Bytes memory, Access ac
     return registration;
 }
 
+// With relaxed ordering, writes reach memory in any order, but a completion still follows all that
+// came before it on its connection (ibv_reg_mr(3)). That is enough here: nobody reads or rewrites
+// the target of a write before the notice that follows it on the same connection.
 int RegistrationCache::flags_for(Access access) const {
     const bool pull = transfer_ == Transfer::pull;
-    if (access == Access::local_read) return pull ? IBV_ACCESS_REMOTE_READ : 0;
-    return IBV_ACCESS_LOCAL_WRITE | (pull ? 0 : IBV_ACCESS_REMOTE_WRITE);
+    const int ordering = relaxes_ordering_ ? IBV_ACCESS_RELAXED_ORDERING : 0;
+    if (access == Access::local_read) return ordering | (pull ? IBV_ACCESS_REMOTE_READ : 0);
+    return ordering | IBV_ACCESS_LOCAL_WRITE | (pull ? 0 : IBV_ACCESS_REMOTE_WRITE);
 }
 
 Handle<ibv_mr> RegistrationCache::pin(Bytes memory, int flags) {
     if ((flags & IBV_ACCESS_LOCAL_WRITE) != 0) mark_as_defined(memory);
-    for (;;) {
-        // In parentheses, to get the function: the macro only adds optional flags.
-        Handle<ibv_mr> region((ibv_reg_mr)(device_.domain(), const_cast<std::byte*>(memory.data()),
-                                           memory.size(), flags));
-        if (region) return region;
+    for (bool was_refused = false;;) {
+        // The form for optional flags, which it drops for a kernel that has none.
+        Handle<ibv_mr> region(ibv_reg_mr_iova2(
+            device_.domain(), const_cast<std::byte*>(memory.data()), memory.size(),
+            reinterpret_cast<std::uintptr_t>(memory.data()), static_cast<unsigned>(flags)));
+        if (region) {
+            if (was_refused) relaxes_ordering_ = false;
+            return region;
+        }
         const int code = errno;
-        if (code != ENOMEM || !evict_one()) throw device_.pinning_failure("ibv_reg_mr", code);
+        // A driver should ignore an optional flag that it lacks, but may refuse it.
+        if ((flags & IBV_ACCESS_RELAXED_ORDERING) != 0 && (code == EINVAL || code == EOPNOTSUPP)) {
+            flags &= ~IBV_ACCESS_RELAXED_ORDERING;
+            was_refused = true;
+        } else if (code != ENOMEM || !evict_one()) {
+            throw device_.pinning_failure("ibv_reg_mr", code);
+        }
     }
 }
 

@@ -16,10 +16,22 @@
 
 namespace qpchain::verbs {
 
+class Registration;
 class RegistrationCache;
 
+// What Transport::register_memory returns.
+class VerbsRegion : public MemoryRegion {
+public:
+    // On the port of the transport that returned it.
+    virtual const Registration& first() const = 0;
+    // On the port of a further rail; null if it is not registered there.
+    virtual const Registration* on_rail(const RegistrationCache& /*cache*/) const {
+        return nullptr;
+    }
+};
+
 // Covers exactly the bytes asked for, so a peer with its key can reach no neighbours.
-class Registration final : public MemoryRegion,
+class Registration final : public VerbsRegion,
                            public std::enable_shared_from_this<Registration>,
                            Immovable {
 public:
@@ -28,6 +40,8 @@ public:
 
     Bytes remote_key() const override { return bytes_of(remote_key_); }
     bool serves_as_source() const override;
+    const Registration& first() const override { return *this; }
+    bool belongs_to(const RegistrationCache& cache) const { return &cache == &cache_; }
     std::uint32_t key() const { return remote_key_; }
     std::uint32_t local_key() const { return local_key_; }
     Access access() const { return access_; }
@@ -97,6 +111,7 @@ private:
     TransportCounters& counters_;
     MemoryWatcher* watcher_ = nullptr;  // null if nothing may be cached
     Transfer transfer_;
+    bool relaxes_ordering_;
     std::uint64_t byte_limit_;
     std::uintptr_t page_bytes_;
     std::uint64_t cached_bytes_ = 0;

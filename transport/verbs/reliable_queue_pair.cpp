@@ -33,7 +33,7 @@ ReliableQueuePair::~ReliableQueuePair() {
 
 bool ReliableQueuePair::post_send(const Send& send) {
     if (!accepts(send)) return post_when_broken();
-    if (!has_room() || write_bytes_left_ > 0) return refuse();
+    if (!takes_post()) return refuse();
     WorkRequest request{.immediate = send.immediate, .route = &route_};
     SendQueue::Entry entry{.sender = this};
     if (send.header.size() + send.payload.size() <= sends_->inline_bytes()) {
@@ -52,34 +52,47 @@ bool ReliableQueuePair::post_send(const Send& send) {
 
 bool ReliableQueuePair::post_write(const Write& write) {
     if (!accepts(write)) return post_when_broken();
-    if (!has_room() || write_bytes_left_ > 0) return refuse();
-    write_ = {.immediate = write.immediate,
-              .remote_key = remote_key_of(write),
-              .remote_address = write.remote_address,
-              .memory = {reinterpret_cast<std::uintptr_t>(write.source.data()), 0,
-                         source_of(write).local_key()},
-              .route = &route_};
-    write_bytes_left_ = write.source.size();
-    ++posted_;
-    continue_write();
+    if (!takes_post()) return refuse();
+    start_write({.immediate = write.immediate,
+                 .remote_key = remote_key_of(write),
+                 .remote_address = write.remote_address,
+                 .memory = {reinterpret_cast<std::uintptr_t>(write.source.data()), 0,
+                            source_of(write).local_key()}},
+                write.source.size());
     return true;
 }
 
+void ReliableQueuePair::post_notice(std::uint32_t immediate) {
+    if (!broken_) start_write({.immediate = immediate}, 0);
+}
+
+void ReliableQueuePair::start_write(const WorkRequest& write, std::uint64_t bytes) {
+    write_ = write;
+    write_.route = &route_;
+    write_bytes_left_ = bytes;
+    is_writing_ = true;
+    ++posted_;
+    continue_write();
+}
+
 void ReliableQueuePair::continue_write() {
+    // Two packets at most: spreading them over the fabric is not worth a second request.
+    constexpr std::uint64_t longest_with_notice = 8 * KiB;
     // Some devices misread a length of 2 GiB.
     const std::uint64_t longest =
         std::min<std::uint64_t>(resources_.device.port().attributes.max_msg_sz, GiB);
-    while (write_bytes_left_ > 0 && has_room()) {
+    while (is_writing_ && has_room()) {
         write_.memory.length = static_cast<std::uint32_t>(std::min(write_bytes_left_, longest));
-        const bool last = write_.memory.length == write_bytes_left_;
+        const bool last = write_bytes_left_ <= std::min(longest, longest_with_notice);
         write_.opcode = last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
         write_.signalled = last;
         add(write_, {.sender = this, .ends_write = last});
         write_.memory.addr += write_.memory.length;
         write_.remote_address += write_.memory.length;
         write_bytes_left_ -= write_.memory.length;
+        is_writing_ = !last;
     }
-    if (write_bytes_left_ > 0) sends_->wait_for_room();
+    if (is_writing_) sends_->wait_for_room();
 }
 
 inline void ReliableQueuePair::add(WorkRequest& request, const SendQueue::Entry& entry) {
@@ -103,11 +116,13 @@ void ReliableQueuePair::ring_doorbell() {
 void ReliableQueuePair::on_sent(bool staged, bool ends_write) {
     --in_flight_;
     if (staged) --staged_;
-    if (ends_write && !broken_) ++retired_;
+    if (!ends_write || broken_) return;
+    ++retired_;
+    tell_observer();
 }
 
 void ReliableQueuePair::on_room() {
-    if (write_bytes_left_ == 0 || broken_) return;
+    if (!is_writing_ || broken_) return;
     continue_write();
     ring_doorbell();
 }
@@ -186,8 +201,9 @@ public:
             shape.cap.max_recv_wr = receives.depth();
             shape.cap.max_recv_sge = 1;
         }
-        const auto sends = std::make_shared<SendQueue>(
-            resources, shape, std::min(attributes.inline_bytes, attributes.buffer_bytes));
+        const auto sends =
+            std::make_shared<SendQueue>(resources, resources.budget->take(peer.id), shape,
+                                        std::min(attributes.inline_bytes, attributes.buffer_bytes));
         initialize(resources.device, sends->pair(), attributes.bulk);
         start(sends, sends->pair());
     }
@@ -201,9 +217,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
-                                              const QpAttributes& attributes,
-                                              VerbsReceiveQueue& receives) {
+std::unique_ptr<ReliableQueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
+                                                      const QpAttributes& attributes,
+                                                      VerbsReceiveQueue& receives) {
     return std::make_unique<RcQueuePair>(resources, peer, attributes, receives);
 }
 

@@ -2,7 +2,8 @@
 //
 // A tiny message travels inside its work request, and any other from a staging buffer; either
 // way the device finishes it unaided, so it retires at once. A write goes straight from the
-// caller's memory, in pieces no longer than the port allows, of which the last carries the notice.
+// caller's memory, in pieces no longer than the port allows. Adaptive routing applies only to plain
+// writes, so the notice of a long write is a request of its own: an empty write with an immediate.
 #pragma once
 
 #include "transport/verbs/queue_pair.hpp"
@@ -20,6 +21,11 @@ public:
     void ring_doorbell() final;
     bool peek(Arrival& arrival, std::size_t header_bytes) final;
     void pop() final;
+
+    // Whether the next post would not be refused for lack of room.
+    bool takes_post() const { return broken_ || (has_room() && !is_writing_); }
+    // A write of no bytes. Only if takes_post().
+    void post_notice(std::uint32_t immediate);
 
 protected:
     ReliableQueuePair(Resources& resources, const RemotePort& peer, const QpAttributes& attributes,
@@ -42,6 +48,7 @@ private:
     bool has_room() const { return in_flight_ < send_depth_ && sends_->has_room(); }
     bool refuse();
     void add(WorkRequest& request, const SendQueue::Entry& entry);
+    void start_write(const WorkRequest& write, std::uint64_t bytes);
     void continue_write();
     std::uint32_t take_oldest();
 
@@ -54,6 +61,7 @@ private:
     // The rest of a write with more pieces than the queue had room for.
     WorkRequest write_;
     std::uint64_t write_bytes_left_ = 0;
+    bool is_writing_ = false;  // its notice has not been posted
     // Arrivals not yet popped, chained through their buffers.
     std::uint32_t arrivals_ = 0;
     std::uint32_t oldest_ = 0;
@@ -72,8 +80,8 @@ void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::ui
                std::uint32_t remote_psn, std::uint32_t own_psn,
                std::optional<Retries> retries = std::nullopt);
 
-std::unique_ptr<QueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
-                                              const QpAttributes& attributes,
-                                              VerbsReceiveQueue& receives);
+std::unique_ptr<ReliableQueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
+                                                      const QpAttributes& attributes,
+                                                      VerbsReceiveQueue& receives);
 
 }  // namespace qpchain::verbs

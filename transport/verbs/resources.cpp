@@ -11,7 +11,8 @@ std::optional<SrdLimits> srd_limits(const Device& device) {
 }
 
 // No attribute announces the extended API, so a queue pair is tried.
-bool offers_extended_posting(Device& device) {
+bool offers_extended_posting(Device& device, const QpBudget& budget) {
+    budget.require_room_for_a_moment();
     const Handle<ibv_cq> queue(ibv_create_cq(device.context(), 2, nullptr, nullptr, 0));
     if (!queue) throw device.pinning_failure("ibv_create_cq", errno);
     ibv_qp_init_attr_ex shape = reliable_shape(device, IBV_QPT_RC, 1, VerbsPosting::extended);
@@ -23,7 +24,7 @@ bool offers_extended_posting(Device& device) {
     throw device.pinning_failure("ibv_create_qp_ex", errno);
 }
 
-VerbsPosting resolve_posting(Device& device) {
+VerbsPosting resolve_posting(Device& device, const QpBudget& budget) {
     const VerbsPosting wanted = device.options().posting;
     if (device.options().protocol == VerbsProtocol::srd) {
         if (wanted == VerbsPosting::classic) throw device.lacks("classic posting for SRD");
@@ -33,16 +34,18 @@ VerbsPosting resolve_posting(Device& device) {
     if (wanted == VerbsPosting::automatic && !trusts_extended_posting(device.limits())) {
         return VerbsPosting::classic;
     }
-    if (offers_extended_posting(device)) return VerbsPosting::extended;
+    if (offers_extended_posting(device, budget)) return VerbsPosting::extended;
     if (wanted == VerbsPosting::extended) throw device.lacks("the extended posting API");
     return VerbsPosting::classic;
 }
 
 }  // namespace
 
-Resources::Resources(const VerbsOptions& options, Port port, MemoryWatcher* watcher,
+Resources::Resources(const VerbsOptions& options, Port port,
+                     std::shared_ptr<QpBudget> process_budget, MemoryWatcher* watcher,
                      std::function<void(const std::string&)> warn, TransportCounters& totals)
-    : device(options, std::move(port), std::move(warn)),
+    : budget(std::move(process_budget)),
+      device(options, std::move(port), std::move(warn)),
       srd(srd_limits(device)),
       counters(totals),
       cache(device, watcher,
@@ -50,6 +53,6 @@ Resources::Resources(const VerbsOptions& options, Port port, MemoryWatcher* watc
                                 : RegistrationCache::Transfer::push,
             totals),
       completions(device),
-      posting(resolve_posting(device)) {}
+      posting(resolve_posting(device, *budget)) {}
 
 }  // namespace qpchain::verbs

@@ -32,9 +32,11 @@ std::string not_ready_for_too_long(const VerbsOptions& options, std::uint64_t si
                parameter_prefix, "verbs_rnr_seconds)");
 }
 
-SendQueue::SendQueue(Resources& resources, ibv_qp_init_attr_ex shape, std::uint32_t inline_bytes)
+SendQueue::SendQueue(Resources& resources, QpBudget::Claim claim, ibv_qp_init_attr_ex shape,
+                     std::uint32_t inline_bytes)
     : Listener(resources.completions),
       resources_(resources),
+      claim_(std::move(claim)),
       depth_(shape.cap.max_send_wr),
       inline_bytes_(std::min(inline_bytes, resources.device.options().inline_bytes)),
       entries_(std::bit_ceil(depth_)),
@@ -44,7 +46,9 @@ SendQueue::SendQueue(Resources& resources, ibv_qp_init_attr_ex shape, std::uint3
     shape.send_cq = lease_.handle();
     create_pair(shape);
     switch (resources.posting) {
-        case VerbsPosting::mlx5: poster_ = own_mlx5_sends(pair(), shape.cap, lease_.queue()); break;
+        case VerbsPosting::mlx5:
+            poster_ = own_mlx5_sends(pair(), shape.cap, lease_.queue(), resources.doorbell_halves);
+            break;
         case VerbsPosting::extended: poster_ = extended_poster(pair()); break;
         default: poster_ = classic_poster(pair()); break;
     }

@@ -54,7 +54,8 @@ public:
     };
 
     // Makes the queue pair, with as much of `inline_bytes` as the device allows.
-    SendQueue(Resources& resources, ibv_qp_init_attr_ex shape, std::uint32_t inline_bytes);
+    SendQueue(Resources& resources, QpBudget::Claim claim, ibv_qp_init_attr_ex shape,
+              std::uint32_t inline_bytes);
     ~SendQueue() override;
 
     ibv_qp* pair() const { return pair_.get(); }
@@ -91,6 +92,7 @@ private:
     void discard_entries();
 
     Resources& resources_;
+    QpBudget::Claim claim_;
     std::uint32_t depth_;
     std::uint32_t inline_bytes_;
     std::vector<Entry> entries_;

@@ -59,6 +59,7 @@ void SrdEndpoint::create_pair() {
     } else if (resources_.srd->reads) {
         shape.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
     }
+    claim_ = resources_.budget->take();
     pair_.reset(create_srd_qp(device.context(), shape));
     if (!pair_) throw device.pinning_failure("efadv_create_qp_ex", errno);
     qp_number_ = pair_->qp_num;

@@ -101,6 +101,7 @@ private:
     std::unordered_map<std::uint64_t, Handle<ibv_ah>> addresses_;  // by GID
     VerbsReceiveQueue packets_;
     CompletionLease lease_;
+    QpBudget::Claim claim_;
     Handle<ibv_qp> pair_;
     std::unique_ptr<Poster> poster_;
     std::uint32_t qp_number_ = 0;

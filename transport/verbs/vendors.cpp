@@ -86,14 +86,14 @@ std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> queue, std:
 }
 
 std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
-                                       CompletionQueue& completions) {
+                                       CompletionQueue& completions, DoorbellHalves& halves) {
     mlx5dv_qp layout{};
     mlx5dv_obj object{};
     object.qp.in = pair;
     object.qp.out = &layout;
     expose_mlx5(object, MLX5DV_OBJ_QP);
     return std::make_unique<Mlx5Poster>(pair->qp_num, layout, capacity,
-                                        dynamic_cast<Mlx5CompletionQueue&>(completions));
+                                        dynamic_cast<Mlx5CompletionQueue&>(completions), halves);
 }
 
 #else
@@ -114,7 +114,8 @@ std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> /*queue*/,
 }
 
 std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* /*pair*/, const ibv_qp_cap& /*capacity*/,
-                                       CompletionQueue& /*completions*/) {
+                                       CompletionQueue& /*completions*/,
+                                       DoorbellHalves& /*halves*/) {
     throw Error(without_mlx5);
 }
 

@@ -99,6 +99,16 @@ void declare_parameters(VerbsOptions& options, Parameters& parameters) {
            "Registered send buffers, beyond one for each busy queue pair");
     number("verbs_cache_bytes", options.cache_bytes, 0, 1024 * GiB,
            "Application memory that may stay registered between calls; 0 turns the cache off");
+    number("verbs_node_queue_pairs", options.node_queue_pairs, 1, 1U << 24,
+           "Queue pairs that a node's ranks may make together, in equal shares; further peers "
+           "take the next transport");
+    parameters.push_back(
+        same_on_all_ranks(number_parameter("verbs_rails", options.rails, 1, most_verbs_rails,
+                                           "Most ports that a long message is striped over")));
+    parameters.push_back(
+        choice_parameter("verbs_ordering", options.ordering, {"auto", "relaxed", "strict"},
+                         "PCIe ordering of large buffers on RC and XRC; auto is relaxed unless "
+                         "UCX_IB_PCI_RELAXED_ORDERING turns that off"));
     parameters.push_back(flag_parameter("verbs_fork_safe", options.fork_safe,
                                         "Call ibv_fork_init on kernels that need it"));
 }

@@ -1,9 +1,11 @@
 #include "transport/verbs/verbs_transport.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "transport/verbs/probe.hpp"
 #include "transport/verbs/srd_queue_pair.hpp"
+#include "transport/verbs/striping.hpp"
 #include "transport/verbs/xrc.hpp"
 
 namespace qpchain {
@@ -19,11 +21,17 @@ Warn only_once(Warn warn) {
     };
 }
 
+std::size_t equal_ports(const std::vector<Port>& ports) {
+    return static_cast<std::size_t>(
+        std::ranges::count_if(ports, [](const Port& port) { return port.summary.equals_chosen; }));
+}
+
 class VerbsTransport final : public Transport {
 public:
-    VerbsTransport(const VerbsOptions& options, Port port, std::vector<Port> other_ports,
+    VerbsTransport(const VerbsOptions& options, std::uint8_t most_rails, Port port,
+                   std::vector<Port> other_ports, std::shared_ptr<QpBudget> budget,
                    MemoryWatcher* watcher, const Warn& warn)
-        : resources_(options, std::move(port), watcher, warn, counters_),
+        : resources_(options, std::move(port), std::move(budget), watcher, warn, counters_),
           other_ports_(std::move(other_ports)),
           watcher_(watcher),
           warn_(warn) {
@@ -32,6 +40,19 @@ public:
         capabilities_.shared_receives = !srd && resources_.device.limits().max_srq > 0;
         capabilities_.remote_write = !srd || srd->reads || srd->writes;
         capabilities_.needs_probing = true;
+        capabilities_.most_rails = most_rails;
+        capabilities_.is_equal_port = !srd && resources_.device.port().summary.equals_chosen;
+        capabilities_.has_equal_port = !srd && equal_ports(other_ports_) > 0;
+    }
+
+    // Rails are RC queue pairs to each peer, which a job that is all XRC has chosen to do without.
+    void expect_roles(std::uint32_t roles) override {
+        if (srd_) return;
+        if (roles == 0) {
+            capabilities_.most_rails = 1;
+            return;
+        }
+        resources_.budget->keep_for_each_peer(roles, resources_.device.options().rails - 1U);
     }
 
     std::string_view name() const override { return "verbs"; }
@@ -51,21 +72,28 @@ public:
 
     void add_peer(PeerId peer, Bytes identity) override {
         const Identity port = compatible_port(identity);
+        resources_.budget->admit(peer, static_cast<std::uint32_t>(rails_.to(peer).size()));
         peers_[peer] = {peer, port};
     }
 
-    std::unique_ptr<PathProbe> create_probe(Bytes identity) override {
+    void add_rail(PeerId peer, Transport& port, Bytes identity) override {
+        auto& other = dynamic_cast<VerbsTransport&>(port);
+        rails_.add({&other.resources_, {peer, other.compatible_port(identity)}});
+    }
+
+    std::unique_ptr<PathProbe> create_probe(PeerId peer, Bytes identity) override {
         const Identity port = compatible_port(identity);
-        return srd_ ? make_srd_probe(resources_, *srd_, port) : make_rc_probe(resources_, port);
+        return srd_ ? make_srd_probe(resources_, *srd_, port)
+                    : make_rc_probe(resources_, {peer, port});
     }
 
     std::vector<std::unique_ptr<Transport>> open_other_ports() override {
         std::vector<std::unique_ptr<Transport>> opened;
         for (const Port& port : other_ports_) {
             try {
-                opened.push_back(std::make_unique<VerbsTransport>(resources_.device.options(),
-                                                                  reopen(port), std::vector<Port>(),
-                                                                  watcher_, warn_));
+                opened.push_back(std::make_unique<VerbsTransport>(
+                    resources_.device.options(), capabilities_.most_rails, reopen(port),
+                    std::vector<Port>(), resources_.budget, watcher_, warn_));
             } catch (const Error&) {
                 // Nobody asked for this port, so its faults only leave it out.
             }
@@ -87,13 +115,15 @@ public:
         if (srd_)
             return make_srd_queue_pair(resources_, *srd_, known->second, attributes, receives);
         auto& queue = dynamic_cast<VerbsReceiveQueue&>(receives);
-        return attributes.mode == ReceiveMode::xrc
-                   ? xrc().make_queue_pair(known->second, attributes, queue)
-                   : make_rc_queue_pair(resources_, known->second, attributes, queue);
+        auto first = attributes.mode == ReceiveMode::xrc
+                         ? xrc().make_queue_pair(known->second, attributes, queue)
+                         : make_rc_queue_pair(resources_, known->second, attributes, queue);
+        return rails_.stripe(std::move(first), peer, attributes);
     }
 
     MemoryHandle register_memory(Bytes memory, Access access) override {
-        return capabilities_.remote_write ? resources_.cache.acquire(memory, access) : nullptr;
+        if (!capabilities_.remote_write) return nullptr;
+        return rails_.extend(resources_.cache.acquire(memory, access), memory, access);
     }
 
     bool poll(std::vector<PeerId>& ready_peers) override {
@@ -157,6 +187,7 @@ private:
     MemoryWatcher* watcher_;
     Warn warn_;
     std::unordered_map<PeerId, RemotePort> peers_;
+    Rails rails_;
     std::optional<XrcDomain> xrc_;
     std::optional<SrdEndpoint> srd_;
 };
@@ -169,8 +200,15 @@ std::unique_ptr<Transport> open_verbs_transport(const VerbsOptions& options, Mem
     std::vector<verbs::Port> ports = verbs::usable_ports(options);
     verbs::Port chosen = std::move(ports.front());
     ports.erase(ports.begin());
-    return std::make_unique<verbs::VerbsTransport>(options, std::move(chosen), std::move(ports),
-                                                   watcher, verbs::only_once(std::move(warn)));
+    auto budget = std::make_shared<verbs::QpBudget>(verbs_budget(options, chosen.summary));
+    // The first is what all ranks agree on, and the second what this one has the ports for.
+    const std::uint8_t most_rails = options.protocol == VerbsProtocol::srd ? 1 : options.rails;
+    VerbsOptions fitted = options;
+    fitted.rails =
+        static_cast<std::uint8_t>(std::min<std::size_t>(most_rails, 1 + verbs::equal_ports(ports)));
+    return std::make_unique<verbs::VerbsTransport>(fitted, most_rails, std::move(chosen),
+                                                   std::move(ports), std::move(budget), watcher,
+                                                   verbs::only_once(std::move(warn)));
 }
 
 std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options) {

@@ -17,6 +17,10 @@ namespace qpchain {
 
 enum class VerbsProtocol : std::uint8_t { rc, srd };
 enum class VerbsPosting : std::uint8_t { automatic, classic, extended, mlx5 };
+enum class VerbsOrdering : std::uint8_t { automatic, relaxed, strict };
+
+// Each rail adds to the address of a queue pair, which has a greatest length.
+inline constexpr std::uint8_t most_verbs_rails = 4;
 
 // The device and the optional values, where left out, follow the site's settings for UCX.
 struct VerbsOptions {
@@ -38,7 +42,13 @@ struct VerbsOptions {
     std::uint64_t staging_bytes = 16 * MiB;
     std::uint64_t cache_bytes = 1 * GiB;
     bool fork_safe = true;
+    VerbsOrdering ordering = VerbsOrdering::automatic;
+    std::uint8_t rails = 2;
+    std::uint32_t node_queue_pairs = 32768;
 
+    // No parameters: the node's ranks share its budget of queue pairs, and spread over its ports.
+    std::uint32_t local_ranks = 1;
+    std::uint32_t local_rank = 0;
     // No parameter: a folder that only this job's ranks on this node share, and that the launcher
     // removes. They meet there to share an XRC domain. If empty, each process has its own.
     std::string node_directory;
@@ -75,13 +85,23 @@ struct VerbsPort {
     std::string gid;
     bool usable = false;
     bool chosen = false;
-    std::string reason;             // why it is chosen, passed over or unusable
-    std::vector<Setting> settings;  // how it would be used
+    bool equals_chosen = false;         // in kind and speed, so it can be a rail
+    std::uint32_t max_queue_pairs = 0;  // of its device
+    std::string reason;                 // why it is chosen, passed over or unusable
+    std::vector<Setting> settings;      // how it would be used
 };
 
 // Every port of the machine, judged as open_verbs_transport would. Throws an Error if the devices
 // cannot be listed.
 std::vector<VerbsPort> survey_verbs_ports(const VerbsOptions& options);
+
+// What one process may take of its node's queue pairs.
+struct VerbsBudget {
+    std::uint32_t queue_pairs = 0;
+    std::string reason;
+};
+
+VerbsBudget verbs_budget(const VerbsOptions& options, const VerbsPort& chosen);
 
 // An adapter of this node that an MPI library drives through an interface of its own, faster than
 // verbs or UCX would: "EFA (rdmap0s6)", or likewise for Omni-Path or Slingshot. Empty if none.

@@ -104,9 +104,9 @@ XrcDomain::XrcDomain(Resources& resources) : resources_(resources) {
     if (!domain_) throw device.failure("ibv_open_xrcd", errno);
 }
 
-std::unique_ptr<QueuePair> XrcDomain::make_queue_pair(const RemotePort& peer,
-                                                      const QpAttributes& attributes,
-                                                      VerbsReceiveQueue& receives) {
+std::unique_ptr<ReliableQueuePair> XrcDomain::make_queue_pair(const RemotePort& peer,
+                                                              const QpAttributes& attributes,
+                                                              VerbsReceiveQueue& receives) {
     return std::make_unique<Pair>(*this, peer, attributes, receives);
 }
 
@@ -117,8 +117,9 @@ XrcDomain::Initiator& XrcDomain::initiator_for(const RemotePort& peer,
         const ibv_qp_init_attr_ex shape =
             reliable_shape(resources_.device, IBV_QPT_XRC_SEND,
                            initiator_depth_factor * attributes.send_depth, resources_.posting);
-        auto sends = std::make_shared<SendQueue>(
-            resources_, shape, std::min(attributes.inline_bytes, attributes.buffer_bytes));
+        auto sends =
+            std::make_shared<SendQueue>(resources_, resources_.budget->take(), shape,
+                                        std::min(attributes.inline_bytes, attributes.buffer_bytes));
         initialize(resources_.device, sends->pair(), false);
         initiator.sends = std::move(sends);
     }
@@ -129,7 +130,7 @@ XrcDomain::Initiator& XrcDomain::initiator_for(const RemotePort& peer,
 }
 
 ibv_qp* XrcDomain::target_for(std::uint64_t key, bool takes_writes) {
-    Handle<ibv_qp>& kept = targets_[key];
+    auto& [kept_claim, kept] = targets_[key];
     if (kept) return kept.get();
     Device& device = resources_.device;
     const FileLock lock(file_);
@@ -148,10 +149,12 @@ ibv_qp* XrcDomain::target_for(std::uint64_t key, bool takes_writes) {
     shape.qp_type = IBV_QPT_XRC_RECV;
     shape.comp_mask = IBV_QP_INIT_ATTR_XRCD;
     shape.xrcd = handle();
+    QpBudget::Claim claim = resources_.budget->take();
     Handle<ibv_qp> target(ibv_create_qp_ex(device.context(), &shape));
     if (!target) throw device.failure("ibv_create_qp_ex", errno);
     initialize(device, target.get(), takes_writes);
     write_record({.key = key, .qp_number = target->qp_num});
+    kept_claim = std::move(claim);
     kept = std::move(target);
     return kept.get();
 }
@@ -160,7 +163,7 @@ void XrcDomain::connect_target(std::uint64_t key, const RemotePort& peer, const 
     const FileLock lock(file_);
     read_records();
     if (records_[key].connected != 0) return;
-    ibv_qp* target = targets_.at(key).get();
+    ibv_qp* target = targets_.at(key).pair.get();
     establish(resources_.device, target, peer.identity, remote.send_qp, remote.first_psn, 0);
     write_record({.key = key, .qp_number = target->qp_num, .connected = 1});
 }

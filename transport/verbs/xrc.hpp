@@ -25,9 +25,9 @@ public:
     explicit XrcDomain(Resources& resources);
 
     ibv_xrcd* handle() const { return domain_.get(); }
-    std::unique_ptr<QueuePair> make_queue_pair(const RemotePort& peer,
-                                               const QpAttributes& attributes,
-                                               VerbsReceiveQueue& receives);
+    std::unique_ptr<ReliableQueuePair> make_queue_pair(const RemotePort& peer,
+                                                       const QpAttributes& attributes,
+                                                       VerbsReceiveQueue& receives);
 
 private:
     class Pair;
@@ -35,6 +35,11 @@ private:
     struct Initiator {
         std::shared_ptr<SendQueue> sends;
         std::optional<std::uint32_t> target;  // once connected
+    };
+    // It counts against the budget of the rank that creates it, and not of those that open it.
+    struct Target {
+        QpBudget::Claim claim;
+        Handle<ibv_qp> pair;
     };
     // In the file. A later record replaces an earlier one with its key.
     struct Record {
@@ -54,9 +59,9 @@ private:
     FileDescriptor file_;
     Handle<ibv_xrcd> domain_;
     std::uint64_t bytes_read_ = 0;
-    std::unordered_map<std::uint64_t, Record> records_;          // by sender and label
-    std::unordered_map<std::uint64_t, Handle<ibv_qp>> targets_;  // likewise
-    std::unordered_map<std::uint64_t, Initiator> initiators_;    // by node and label
+    std::unordered_map<std::uint64_t, Record> records_;        // by sender and label
+    std::unordered_map<std::uint64_t, Target> targets_;        // likewise
+    std::unordered_map<std::uint64_t, Initiator> initiators_;  // by node and label
 };
 
 }  // namespace qpchain::verbs
