@@ -38,6 +38,7 @@ libcollectives_la_SOURCES = \
     collectives/patterns/tier.hpp \
     collectives/patterns/tree.cpp \
     collectives/patterns/tree.hpp \
+    collectives/patterns/window.hpp \
     collectives/rules.cpp \
     collectives/topology.cpp \
     collectives/topology.hpp

@@ -31,6 +31,8 @@ struct NetworkCosts {
     std::uint32_t gap = 60;           // ns of a node's port for each message
     std::uint32_t bandwidth = 25000;  // MB/s of a node's port, in each direction
 
+    // What a link must have on its way to be busy.
+    std::uint64_t bytes_in_flight() const { return std::uint64_t{latency} * bandwidth / 1000; }
     bool operator==(const NetworkCosts&) const = default;
 };
 

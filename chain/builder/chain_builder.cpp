@@ -166,7 +166,7 @@ void ChainBuilder::add_wait(Rank peer, const Incoming& incoming, After after, bo
         task.combine = incoming.combine;
         task.label = route.label;
         task.is_bundle = route.is_bundle;
-        add(task, peer, after, swapping);
+        latest_wait_ = add(task, peer, after, swapping);
     } else {
         ++dropped_;
     }

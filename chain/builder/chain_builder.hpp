@@ -95,6 +95,7 @@ public:
     // A wait that may overwrite what is still on its way to `peer`, while `peer` does likewise.
     void wait_swapping(Rank peer, const Incoming& incoming, After after = {});
     void exchange(Rank peer, Region outgoing, const Incoming& incoming);
+    TaskId latest_wait() const { return latest_wait_; }
 
     void send(Rank peer, Region source, Route route);
     void wait(Rank peer, const Incoming& incoming, Route route);
@@ -135,6 +136,7 @@ private:
     void link_successors();
 
     Rank self_;
+    TaskId latest_wait_ = no_task;
     // Until finish(), Task::peer holds a rank.
     Chain chain_;
     AccessHistory history_;

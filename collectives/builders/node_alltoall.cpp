@@ -3,9 +3,11 @@
 // `node_direct` sends every other block straight to its rank. `node_relay` collects a node's short
 // blocks for another node at one rank, which sends them as one message.
 #include <bit>
+
 #include "collectives/builders/builders.hpp"
 #include "collectives/model/estimates.hpp"
 #include "collectives/patterns/node.hpp"
+#include "collectives/patterns/window.hpp"
 
 namespace qpchain::builders {
 namespace {
@@ -71,6 +73,32 @@ void exchange_between_nodes(ChainBuilder& chain, const Call& call, const Node& n
         if (incoming_block(call, partner).bytes >= shortest)
             chain.wait_swapping(partner, incoming_block(call, partner), waits);
     }
+}
+
+// With equal blocks every step takes as long, so a node can send to one other at a time.
+void exchange_in_step(ChainBuilder& chain, const Call& call, Node& node) {
+    const Rank nodes = node.topology().node_count();
+    const Rank seats = node.topology().largest_node();
+    if (nodes == 1) return exchange_in_node(chain, call, node);
+    // no_rank if that node has fewer ranks.
+    const auto partner = [&](Rank step, Rank direction) {
+        const std::span<const Rank> there =
+            node.ranks_of((node.number() + nodes + direction * (1 + step / seats)) % nodes);
+        const auto seat =
+            static_cast<std::size_t>((node.index() + seats + direction * (step % seats)) % seats);
+        return seat < there.size() ? there[seat] : no_rank;
+    };
+    in_window(
+        chain, call.network, call.bytes * static_cast<std::uint64_t>(seats), (nodes - 1) * seats,
+        [&](Rank step, TaskId after) {
+            if (const Rank to = partner(step, 1); to != no_rank)
+                chain.send(to, outgoing_block(call, to), after);
+        },
+        [&](Rank step) {
+            if (step == 0) exchange_in_node(chain, call, node);
+            if (const Rank from = partner(step, -1); from != no_rank)
+                chain.wait(from, incoming_block(call, from));
+        });
 }
 
 // Each node's ranks are cut into lanes. For every other node, one rank of a lane is its relay: it
@@ -269,6 +297,8 @@ void relay_bundles(ChainBuilder& chain, const Call& call, Node& node, Rank lanes
 
 void alltoall_node_direct(ChainBuilder& chain, const Call& call) {
     Node node(chain, call);
+    if (call.collective == Collective::alltoall && !call.in_place)
+        return exchange_in_step(chain, call, node);
     exchange_between_nodes(chain, call, node, 1, [&] { exchange_in_node(chain, call, node); });
 }
 

@@ -42,6 +42,9 @@ public:
         const Topology::Seat& seat = topology_.seat(rank);
         return of_ranks(seat.node, {seat.index_in_node, 1});
     }
+    std::uint64_t mean_of_a_node() const {
+        return start(call_.size) / static_cast<std::uint64_t>(topology_.node_count());
+    }
     Region in_buffer(Rank rank) const {
         const Block block = block_of(call_, list_, rank);
         return {buffer_, block.offset, block.bytes};
@@ -185,8 +188,12 @@ void allgather_node_tree(ChainBuilder& chain, const Call& call) {
     });
     if (const Group heads = node.heads(); node.is_head() && heads.size > 1) {
         KIng(chain, heads, estimates::allgather_node_tree(CostModel(call)).rounds)
-            .allgather([&](Rank rank, Span span) { chain.send(rank, all[order.of_nodes(span)]); },
-                       [&](Rank rank, Span span) { chain.wait(rank, all[order.of_nodes(span)]); });
+            .allgather(
+                call.network, order.mean_of_a_node(),
+                [&](Rank rank, Span span, TaskId after) {
+                    chain.send(rank, all[order.of_nodes(span)], after);
+                },
+                [&](Rank rank, Span span) { chain.wait(rank, all[order.of_nodes(span)]); });
     }
     node.share(all.region);
     order.unsort_from(chain, all.region);
@@ -207,12 +214,14 @@ void allgather_node_slices(ChainBuilder& chain, const Call& call) {
     if (const Group heads = node.heads(); heads.size > 1) {
         KIng(chain, heads, estimates::allgather_node_slices(CostModel(call)).rounds)
             .allgather(
-                [&](Rank rank, Span span) {
-                    if (node.is_head()) chain.send(rank, all[order.of_nodes(span)]);
+                call.network, order.mean_of_a_node(),
+                [&](Rank rank, Span span, TaskId after) {
+                    if (node.is_head()) chain.send(rank, all[order.of_nodes(span)], after);
                 },
                 [&](Rank rank, Span span) {
-                    if (node.is_head()) chain.wait(rank, all[order.of_nodes(span)]);
-                    node.share(all[order.of_nodes(span)]);
+                    const Region part = all[order.of_nodes(span)];
+                    if (node.is_head()) chain.wait(rank, part);
+                    node.share(part);
                 });
     }
     order.unsort_from(chain, all.region);
@@ -222,26 +231,36 @@ void allgather_node_slices(ChainBuilder& chain, const Call& call) {
 void reduce_scatter_node_tree(ChainBuilder& chain, const Call& call) {
     Node node(chain, call);
     const NodeOrder order(call, node, call.send_blocks, input_buffer(call));
-    View partial = node.reduce_up(sorted_input(chain, order));
+    const View own_node = node.reduce_up(sorted_input(chain, order));
+    // The nodes whose blocks have been added to, and where those are.
+    Span summed{0, 0};
+    View sum = Region{};
+    const auto partial = [&](Rank there) { return summed.contains(there) ? sum : own_node; };
     if (const Group heads = node.heads(); node.is_head()) {
-        std::optional<View> sum;
         KIng(chain, heads, estimates::reduce_scatter_node_tree(CostModel(call)).rounds)
             .reduce_scatter(
-                [&](Rank rank, Span span) { chain.send(rank, partial[order.of_nodes(span)]); },
+                call.network, order.mean_of_a_node(),
+                [&](Rank rank, Span span, TaskId after) {
+                    chain.send(rank, partial(span.first)[order.of_nodes(span)], after);
+                },
                 [&](Rank rank, Span span) {
                     const Block part = order.of_nodes(span);
-                    if (!sum) sum = View(chain.scratch(part.bytes), part.offset);
-                    chain.wait(rank, {(*sum)[part], partial[part], false});
-                    partial = *sum;
+                    const Region local = partial(span.first)[part];
+                    if (summed.count == 0) {
+                        summed = span;
+                        sum = View(chain.scratch(part.bytes), part.offset);
+                    }
+                    chain.wait(rank, {sum[part], local, false});
                 });
     }
     node.scatter(in_receive({0, order.of_rank(call.rank).bytes}), [&](Rank index) {
-        return partial[order.of_ranks(node.number(), {index, 1})];
+        return partial(node.number())[order.of_ranks(node.number(), {index, 1})];
     });
 }
 
 // A lane is a run of each node's ranks. Its first rank reduces the blocks for that run of every
-// node, first over its own node and then with the same lane of the others.
+// node, first over its own node and then with the same lane of the others. On a node with fewer
+// ranks than lanes, the last runs are empty, and the ranks take those lanes in turn.
 void reduce_scatter_node_slices(ChainBuilder& chain, const Call& call) {
     const Layout layout = estimates::reduce_scatter_node_slices(CostModel(call));
     Node node(chain, call);
@@ -252,7 +271,9 @@ void reduce_scatter_node_slices(ChainBuilder& chain, const Call& call) {
         return Subgroups{{static_cast<Rank>(node.ranks_of(there).size()), layout.lanes}}[lane];
     };
     const auto owner_on = [&](Rank there, Rank lane) {
-        return node.ranks_of(there)[static_cast<std::size_t>(run_of(there, lane).first)];
+        const std::span<const Rank> ranks = node.ranks_of(there);
+        const Span run = run_of(there, lane);
+        return ranks[static_cast<std::size_t>(run.count > 0 ? run.first : lane) % ranks.size()];
     };
     const Rank lane = Subgroups{{node.size(), layout.lanes}}.holding(node.index());
     const Span run = run_of(node.number(), lane);
@@ -264,38 +285,43 @@ void reduce_scatter_node_slices(ChainBuilder& chain, const Call& call) {
         for (Rank each = 0; each < layout.lanes; ++each) {
             slices.push_back({owner_on(node.number(), each),
                               input[order.of_ranks(there, run_of(there, each))],
-                              there == node.number() ? final_sum : Region{}});
+                              there == node.number() && each == lane ? final_sum : Region{}});
         }
     }
     node.reduce_slices(slices);
-    const auto slice_for = [&](Rank there) -> Slice& {
-        return slices[static_cast<std::size_t>(there * layout.lanes + lane)];
+    const auto slice_for = [&](Rank there, Rank each) -> Slice& {
+        return slices[static_cast<std::size_t>(there * layout.lanes + each)];
     };
     const std::uint32_t label = node.take_labels(node.ranks().size());
     const auto route_to = [label](Rank i) { return Route{label + static_cast<std::uint32_t>(i)}; };
     if (node.index() != run.first)
         return chain.wait(owner_on(node.number(), lane), result, route_to(node.index()));
 
-    const Group owners{nodes, node.number(), [&](Rank there) { return owner_on(there, lane); }};
-    KIng(chain, owners, layout.rounds)
-        .reduce_scatter(
-            [&](Rank rank, Span span) {
-                for (Rank there = span.first; there < span.end(); ++there)
-                    chain.send(rank, slice_for(there).sum);
-            },
-            [&](Rank rank, Span span) {
-                for (Rank there = span.first; there < span.end(); ++there) {
-                    Slice& slice = slice_for(there);
-                    const Region partial = slice.sum;
-                    if (partial == slice.input) {
-                        slice.sum = there == node.number() && final_sum.bytes != 0
-                                        ? final_sum
-                                        : chain.scratch(partial.bytes);
+    for (Rank each = 0; each < layout.lanes; ++each) {
+        if (owner_on(node.number(), each) != call.rank) continue;
+        const Group owners{nodes, node.number(), [&](Rank there) { return owner_on(there, each); }};
+        KIng(chain, owners, layout.rounds)
+            .reduce_scatter(
+                call.network, order.mean_of_a_node(),
+                [&](Rank rank, Span span, TaskId after) {
+                    for (Rank there = span.first; there < span.end(); ++there)
+                        chain.send(rank, slice_for(there, each).sum, after);
+                },
+                [&](Rank rank, Span span) {
+                    for (Rank there = span.first; there < span.end(); ++there) {
+                        Slice& slice = slice_for(there, each);
+                        const Region partial = slice.sum;
+                        if (partial == slice.input) {
+                            slice.sum =
+                                there == node.number() && each == lane && final_sum.bytes != 0
+                                    ? final_sum
+                                    : chain.scratch(partial.bytes);
+                        }
+                        chain.wait(rank, {slice.sum, partial, false});
                     }
-                    chain.wait(rank, {slice.sum, partial, false});
-                }
-            });
-    const View sums(slice_for(node.number()).sum, order.of_ranks(node.number(), run).offset);
+                });
+    }
+    const View sums(slice_for(node.number(), lane).sum, order.of_ranks(node.number(), run).offset);
     for (Rank index = run.first + 1; index < run.end(); ++index) {
         chain.send(node.ranks()[static_cast<std::size_t>(index)],
                    sums[order.of_ranks(node.number(), {index, 1})], route_to(index));

@@ -17,7 +17,8 @@ Tree tree_of_heads(const Node& node, const Call& call, int rounds) {
                         std::max(2, radix_for(heads.size, rounds)));
 }
 
-// A vector as segments, each of which has a slice for each lane.
+// A vector as segments, each of which has a slice for each lane. On a node with fewer ranks than
+// lanes, a rank owns several.
 class Slicing {
 public:
     Slicing(const Call& call, const Node& node, const Layout& layout)
@@ -25,24 +26,27 @@ public:
           lanes_(layout.lanes),
           pieces_(even_pieces(call.bytes, call.element_bytes, layout.segments * layout.lanes)) {
         for (Rank lane = 0; lane < lanes_; ++lane) {
-            if (owner(lane) == call.rank) own_lane = lane;
+            if (owner(lane) == call.rank) own_lanes.push_back(lane);
         }
     }
 
     Rank owner(Rank lane) const { return node_.lane_rank(node_.number(), lane, lanes_); }
     Block block(Rank segment, Rank lane) const { return pieces_[segment * lanes_ + lane]; }
 
-    // Returns where this rank's slice is, if it has one.
-    Region reduce(Node& node, Rank segment, View input, Region own_sum) const {
+    // Returns each lane's slice. place(block) is where this rank wants the sum of one that it owns.
+    template <class Place>
+    std::vector<Slice> reduce(Node& node, Rank segment, View input, const Place& place) const {
         std::vector<Slice> slices;
         slices.reserve(static_cast<std::size_t>(lanes_));
         for (Rank lane = 0; lane < lanes_; ++lane)
-            slices.push_back({owner(lane), input[block(segment, lane)], own_sum});
+            slices.push_back({owner(lane), input[block(segment, lane)], {}});
+        for (const Rank lane : own_lanes)
+            slices[static_cast<std::size_t>(lane)].sum = place(block(segment, lane));
         node.reduce_slices(slices);
-        return own_lane ? slices[static_cast<std::size_t>(*own_lane)].sum : Region{};
+        return slices;
     }
 
-    std::optional<Rank> own_lane;
+    std::vector<Rank> own_lanes;
 
 private:
     const Node& node_;
@@ -112,17 +116,26 @@ void allreduce_in_parts(ChainBuilder& chain, const Call& call, const Group& lane
                         Region input, Region result) {
     const Pieces pieces = even_pieces(result.bytes, call.element_bytes, lane.size);
     const KIng k_ing(chain, lane, rounds);
+    const std::uint64_t piece_bytes = call.bytes / static_cast<std::uint64_t>(lane.size);
+    const View sums = result;
     // What has been added to so far is in the result, and the rest still in the input.
-    bool has_sum = false;
-    const auto partial = [&](Span span) { return View(has_sum ? result : input)[pieces[span]]; };
-    k_ing.reduce_scatter([&](Rank rank, Span span) { chain.send(rank, partial(span)); },
-                         [&](Rank rank, Span span) {
-                             chain.wait(rank, {View(result)[pieces[span]], partial(span), false});
-                             has_sum = true;
-                         });
+    Span summed{0, 0};
+    const auto partial = [&](Span span) {
+        return View(summed.contains(span.first) ? result : input)[pieces[span]];
+    };
+    k_ing.reduce_scatter(
+        call.network, piece_bytes,
+        [&](Rank rank, Span span, TaskId after) { chain.send(rank, partial(span), after); },
+        [&](Rank rank, Span span) {
+            const Region local = partial(span);
+            if (summed.count == 0) summed = span;
+            chain.wait(rank, {sums[pieces[span]], local, false});
+        });
     if (lane.size == 1) chain.copy(result, input);
-    k_ing.allgather([&](Rank rank, Span span) { chain.send(rank, View(result)[pieces[span]]); },
-                    [&](Rank rank, Span span) { chain.wait(rank, View(result)[pieces[span]]); });
+    k_ing.allgather(
+        call.network, piece_bytes,
+        [&](Rank rank, Span span, TaskId after) { chain.send(rank, sums[pieces[span]], after); },
+        [&](Rank rank, Span span) { chain.wait(rank, sums[pieces[span]]); });
 }
 
 }  // namespace
@@ -175,27 +188,36 @@ void reduce_node_slices(ChainBuilder& chain, const Call& call) {
     const Layout layout = estimates::reduce_node_slices(CostModel(call));
     Node node(chain, call, call.root);
     const Slicing slicing(call, node, layout);
-    const Rank lane = slicing.own_lane.value_or(0);
-    LaneTrees trees(chain, call, node, node.lane(lane, layout.lanes),
-                    slicing.own_lane ? layout.trees : 0);
+    std::vector<LaneTrees> trees;
+    trees.reserve(slicing.own_lanes.size());
+    for (const Rank lane : slicing.own_lanes)
+        trees.emplace_back(chain, call, node, node.lane(lane, layout.lanes), layout.trees);
     const bool has_root = node.holds(call.root);
+    const View result = result_of(call);
 
+    // For each segment, of each of this rank's lanes.
     std::vector<Region> sums;
     for (Rank segment = 0; segment < layout.segments; ++segment) {
-        const Block own = slicing.block(segment, lane);
-        const Region sum = call.rank == call.root
-                               ? View(result_of(call))[own]
-                               : chain.scratch(has_root && slicing.own_lane ? own.bytes : 0);
-        const Region partial = slicing.reduce(node, segment, reduce_input(call), sum);
-        if (slicing.own_lane) trees.reduce(partial, sum);
-        sums.push_back(sum);
+        const std::size_t first = sums.size();
+        const std::vector<Slice> slices =
+            slicing.reduce(node, segment, reduce_input(call), [&](Block own) {
+                return sums.emplace_back(
+                    call.rank == call.root ? result[own] : chain.scratch(has_root ? own.bytes : 0));
+            });
+        for (std::size_t i = 0; i < trees.size(); ++i)
+            trees[i].reduce(slices[static_cast<std::size_t>(slicing.own_lanes[i])].sum,
+                            sums[first + i]);
     }
+    auto sum = sums.begin();
     for (Rank segment = 0; has_root && segment < layout.segments; ++segment) {
-        const Route route{node.take_labels(1)};
-        if (lane > 0) chain.send(call.root, sums[static_cast<std::size_t>(segment)], route);
-        for (Rank other = 1; call.rank == call.root && other < layout.lanes; ++other)
-            chain.wait(slicing.owner(other), View(result_of(call))[slicing.block(segment, other)],
-                       route);
+        for (Rank lane = 0; lane < layout.lanes; ++lane) {
+            const Route route{node.take_labels(1)};
+            const Rank owner = slicing.owner(lane);
+            if (owner == call.root) continue;
+            if (owner == call.rank) chain.send(call.root, *sum++, route);
+            if (call.rank == call.root)
+                chain.wait(owner, result[slicing.block(segment, lane)], route);
+        }
     }
 }
 
@@ -215,21 +237,24 @@ void allreduce_node_slices(ChainBuilder& chain, const Call& call) {
     const Layout layout = estimates::allreduce_node_slices(CostModel(call));
     Node node(chain, call);
     const Slicing slicing(call, node, layout);
-    const Rank lane = slicing.own_lane.value_or(0);
     const View result = result_of(call);
     for (Rank segment = 0; segment < layout.segments; ++segment) {
-        const Region own = result[slicing.block(segment, lane)];
-        const Region partial = slicing.reduce(node, segment, input_of(call), own);
-        if (slicing.own_lane)
-            allreduce_in_parts(chain, call, node.lane(lane, layout.lanes), layout.rounds, partial,
-                               own);
+        const std::vector<Slice> slices =
+            slicing.reduce(node, segment, input_of(call), [&](Block own) { return result[own]; });
+        for (const Rank lane : slicing.own_lanes) {
+            allreduce_in_parts(chain, call, node.lane(lane, layout.lanes), layout.rounds,
+                               slices[static_cast<std::size_t>(lane)].sum,
+                               result[slicing.block(segment, lane)]);
+        }
     }
+    const Rank first = slicing.own_lanes.empty() ? 0 : slicing.own_lanes.front();
     for (Rank segment = 0; segment < layout.segments; ++segment) {
-        const std::uint32_t label = node.take_labels(1);
+        const std::uint32_t label = node.take_labels(static_cast<std::size_t>(layout.lanes));
         for (Rank i = 0; i < layout.lanes; ++i) {
-            const Rank from = (lane + i) % layout.lanes;
-            const Region slice = result[slicing.block(segment, from)];
-            node.share_from(slicing.owner(from), slice, slice, label);
+            const Rank lane = (first + i) % layout.lanes;
+            const Region slice = result[slicing.block(segment, lane)];
+            node.share_from(slicing.owner(lane), slice, slice,
+                            label + static_cast<std::uint32_t>(lane));
         }
     }
 }

@@ -36,7 +36,8 @@ Picoseconds CostModel::round(Count messages, Count each_bytes, Count lanes) cons
     if (messages == 0) return 0;
     const Count cold = messages - std::min(messages, cheap_peers);
     return latency() + cold * cost_of_a_cold_peer * overhead_ +
-           std::max((messages - 1) * overhead_, lanes * messages * port(each_bytes));
+           std::max((messages * lanes_of_a_rank(lanes) - 1) * overhead_,
+                    lanes * messages * port(each_bytes));
 }
 
 Picoseconds CostModel::exchange(Count distance, Count each_bytes) const {

@@ -26,8 +26,10 @@ struct Layout {
     Rank segments = 1;
     Rank trees = 1;
 
-    void keep_better(const Layout& other) {
-        if (other.time < time) *this = other;
+    // The estimates leave out some of what more tasks cost, so a more elaborate layout has to save
+    // one part in `margin` of the time.
+    void keep_better(const Layout& other, Picoseconds margin) {
+        if (other.time < time - time / margin) *this = other;
     }
 };
 
@@ -79,17 +81,19 @@ public:
         return best;
     }
 
-    // The best of layout(lanes) for the powers of two, and for all the ranks of the smallest node.
+    // The best of layout(lanes) for the powers of two up to `most`, and for that.
     template <class Estimate>
-    Layout over_lanes(const Estimate& layout) const {
+    static Layout over_lanes(Count most, const Estimate& layout) {
         Layout best;
-        for (Count lanes = 1; lanes < 2 * smallest_node; lanes *= 2) {
-            Layout each = layout(std::min(lanes, smallest_node));
-            each.lanes = static_cast<Rank>(std::min(lanes, smallest_node));
-            best.keep_better(each);
+        for (Count lanes = 1; lanes < 2 * most; lanes *= 2) {
+            Layout each = layout(std::min(lanes, most));
+            each.lanes = static_cast<Rank>(std::min(lanes, most));
+            best.keep_better(each, 8);
         }
         return best;
     }
+    // How many of so many lanes a rank of the smallest node owns.
+    Count lanes_of_a_rank(Count lanes) const { return (lanes + smallest_node - 1) / smallest_node; }
 
     // As message_bytes() counts them.
     const Count bytes;

@@ -19,6 +19,7 @@ constexpr Count most_trees = 32;
 constexpr Count most_tree_messages = 256;
 constexpr Count most_allreduce_segments = 4;
 constexpr Count most_slices = 1024;
+constexpr Picoseconds segment_margin = 32;
 
 constexpr Count assumed_block = 64;
 // All of a lane's ranks read each bundle for it.
@@ -66,10 +67,14 @@ Layout through_trees(const CostModel& model, Count lanes, Picoseconds local, Pic
              segments *= 2) {
             const Count piece = model.bytes / (lanes * segments * trees);
             const Picoseconds each =
-                std::max(lanes * model.port(piece), model.overhead() + piece * per_byte);
+                std::max(lanes * model.port(piece),
+                         model.lanes_of_a_rank(lanes) * (model.overhead() + piece * per_byte));
             const Picoseconds filling = depth * model.latency() + (depth - 1) * shape.arity * each;
-            const Picoseconds time = filling + overlapped(segments * width * each, local, segments);
-            best.keep_better({time, 1, 1, static_cast<Rank>(segments), static_cast<Rank>(trees)});
+            // Nothing keeps several trees in step, so their senders meet at a node's port.
+            const Picoseconds sending = segments * width * each * (trees > 1 ? 3 : 2) / 2;
+            const Picoseconds time = filling + overlapped(sending, local, segments);
+            best.keep_better({time, 1, 1, static_cast<Rank>(segments), static_cast<Rank>(trees)},
+                             segment_margin);
         }
     }
     return best;
@@ -151,7 +156,7 @@ Layout reduce_node_tree(const CostModel& model) {
 }
 
 Layout reduce_node_slices(const CostModel& model) {
-    return model.over_lanes([&](Count lanes) {
+    return CostModel::over_lanes(model.node, [&](Count lanes) {
         const Picoseconds to_root = lanes == 1 ? 0 : hop + lanes * flag + model.bytes * copy;
         return through_trees(model, lanes, model.reduce_slices(model.bytes, lanes, lanes) + to_root,
                              copy);
@@ -172,7 +177,7 @@ Layout allreduce_node_tree(const CostModel& model) {
 }
 
 Layout allreduce_node_slices(const CostModel& model) {
-    return model.over_lanes([&](Count lanes) {
+    return CostModel::over_lanes(model.node, [&](Count lanes) {
         Layout best;
         const Count most = model.nodes > 1 && model.node > 1 ? most_allreduce_segments : 1;
         for (Count segments = 1; segments <= most; segments *= 2) {
@@ -180,7 +185,8 @@ Layout allreduce_node_slices(const CostModel& model) {
             Layout each = model.k_ing([&](Count radix, Count nodes) {
                 const Count piece = model.bytes / slices * nodes / model.nodes;
                 const Count messages = (radix - 1) * segments;
-                return 2 * model.round(messages, piece, lanes) + messages * piece * copy;
+                return 2 * model.round(messages, piece, lanes) +
+                       model.lanes_of_a_rank(lanes) * messages * piece * copy;
             });
             each.time = overlapped(each.time,
                                    model.reduce_slices(model.bytes, lanes, slices) +
@@ -189,7 +195,7 @@ Layout allreduce_node_slices(const CostModel& model) {
             each.segments = static_cast<Rank>(segments);
             // Segments overlap only if each is long against a round.
             if (segments == 1 || model.port(model.bytes / segments) >= 4 * model.latency())
-                best.keep_better(each);
+                best.keep_better(each, segment_margin);
         }
         return best;
     });
@@ -238,7 +244,7 @@ Layout alltoall_node_direct(const CostModel& model) {
 
 Layout alltoall_node_relay(const CostModel& model) {
     if (model.nodes == 1 || model.node == 1) return {};
-    return model.over_lanes([&](Count lanes) {
+    return CostModel::over_lanes(model.smallest_node, [&](Count lanes) {
         const Count readers = divide_up(model.node, lanes);
         const Count handled = divide_up((model.nodes - 1) * lanes, model.node);
         const Picoseconds post = flag + model.node * model.bytes * copy;
@@ -279,13 +285,13 @@ Layout reduce_scatter_node_tree(const CostModel& model) {
 }
 
 Layout reduce_scatter_node_slices(const CostModel& model) {
-    return model.over_lanes([&](Count lanes) {
+    return CostModel::over_lanes(model.node, [&](Count lanes) {
         if (lanes * model.nodes > most_slices) return Layout{};
         const Count readers = divide_up(model.node, lanes);
         const Count slice = readers * model.bytes;
         const Layout between = model.k_ing([&](Count radix, Count nodes) {
             return model.round((radix - 1) * nodes, slice, lanes) +
-                   (radix - 1) * nodes * slice * copy;
+                   model.lanes_of_a_rank(lanes) * (radix - 1) * nodes * slice * copy;
         });
         const Picoseconds handing_out = readers == 1 ? 0 : hop + readers * flag + slice * copy;
         return plus(between,

@@ -69,7 +69,6 @@ struct Subgroups : EvenSplit<Rank> {
     Span operator[](Rank subgroup) const {
         return {start(subgroup), start(subgroup + 1) - start(subgroup)};
     }
-    // Needs total >= parts.
     Rank holding(Rank member) const {
         const Rank shorter = total / parts;
         const Rank longer_ones = total % parts;

@@ -22,8 +22,14 @@ KIng::KIng(ChainBuilder& chain, const Group& group, int rounds) : chain_(chain),
 }
 
 TaskId KIng::barrier(TaskId heard) const {
-    allgather([&](Rank rank, Span) { chain_.signal(rank, heard); },
-              [&](Rank rank, Span) { heard = chain_.await_signal(rank, heard); });
+    for (auto round = rounds_.rbegin(); round != rounds_.rend(); ++round) {
+        for (Rank i = 1; i < round->parts(); ++i) {
+            round->for_each_client(round->part_ahead(i),
+                                   [&](Rank client) { chain_.signal(group_[client], heard); });
+        }
+        for (Rank i = 1; i < round->parts(); ++i)
+            heard = chain_.await_signal(group_[round->partner_in(round->part_ahead(-i))], heard);
+    }
     return heard;
 }
 

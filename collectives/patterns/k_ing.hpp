@@ -9,6 +9,7 @@
 
 #include "chain/builder/chain_builder.hpp"
 #include "collectives/patterns/group.hpp"
+#include "collectives/patterns/window.hpp"
 
 namespace qpchain::patterns {
 
@@ -60,36 +61,45 @@ public:
     // Every member combines the parts in the same order, which is that of their numbers.
     void allreduce(Region input, Region result) const;
 
-    // give(rank, span) sends the pieces of a span's members, and take(rank, span) receives them.
+    // give(rank, span, after) sends the pieces of a span's members, and take(rank, span) receives
+    // them. A piece of all the node's lanes is about `piece_bytes` long.
     template <class Give, class Take>
-    void allgather(Give give, Take take) const {
+    void allgather(const NetworkCosts& network, std::uint64_t piece_bytes, Give give,
+                   Take take) const {
         for (auto round = rounds_.rbegin(); round != rounds_.rend(); ++round) {
-            for (Rank i = 1; i < round->parts(); ++i) {
-                round->for_each_client(round->part_ahead(i), [&](Rank client) {
-                    give(group_[client], round->part(round->own_part()));
+            const Span own = round->part(round->own_part());
+            in_window(
+                chain_, network, piece_bytes * static_cast<std::uint64_t>(own.count),
+                round->parts() - 1,
+                [&](Rank step, TaskId after) {
+                    round->for_each_client(round->part_ahead(step + 1),
+                                           [&](Rank client) { give(group_[client], own, after); });
+                },
+                [&](Rank step) {
+                    const Rank other = round->part_ahead(-step - 1);
+                    take(group_[round->partner_in(other)], round->part(other));
                 });
-            }
-            for (Rank i = 1; i < round->parts(); ++i) {
-                const Rank other = round->part_ahead(-i);
-                take(group_[round->partner_in(other)], round->part(other));
-            }
         }
     }
 
     // The same backwards, with a `take` that adds to what this member has. The operation must be
     // commutative.
     template <class Give, class Take>
-    void reduce_scatter(Give give, Take take) const {
+    void reduce_scatter(const NetworkCosts& network, std::uint64_t piece_bytes, Give give,
+                        Take take) const {
         for (const Round& round : rounds_) {
-            for (Rank i = 1; i < round.parts(); ++i) {
-                const Rank other = round.part_ahead(i);
-                give(group_[round.partner_in(other)], round.part(other));
-            }
-            for (Rank i = 1; i < round.parts(); ++i) {
-                round.for_each_client(round.part_ahead(-i), [&](Rank client) {
-                    take(group_[client], round.part(round.own_part()));
+            const Span own = round.part(round.own_part());
+            in_window(
+                chain_, network, piece_bytes * static_cast<std::uint64_t>(own.count),
+                round.parts() - 1,
+                [&](Rank step, TaskId after) {
+                    const Rank other = round.part_ahead(step + 1);
+                    give(group_[round.partner_in(other)], round.part(other), after);
+                },
+                [&](Rank step) {
+                    round.for_each_client(round.part_ahead(-step - 1),
+                                          [&](Rank client) { take(group_[client], own); });
                 });
-            }
         }
     }
 

@@ -13,6 +13,8 @@ constexpr std::uint64_t largest_inline_element = 64;
 constexpr std::uint64_t shortest_uncached_result = 6 * MiB;
 
 constexpr std::uint64_t shortest_announced = 4 * KiB;
+// The inline path takes its tasks in turn, so one peer that has no room would hold up the others.
+constexpr std::size_t most_inline_long_sends = 4;
 
 InlineTask resolve(const HostPlan& plan, TaskId id) {
     using Action = InlineTask::Action;
@@ -138,6 +140,7 @@ void HostPlan::measure() {
         }
     });
     has_long_result = result_bytes >= shortest_uncached_result;
+    if (long_sends.size() > most_inline_long_sends) is_inline = false;
     if (!is_inline) return;
     inline_tasks.reserve(steps);
     for_each_step([this](TaskId id) { inline_tasks.push_back(resolve(*this, id)); });
