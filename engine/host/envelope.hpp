@@ -23,6 +23,7 @@ enum class MessageKind : std::uint8_t {
     sync,
     // Out of band, which also reaches ranks that have no queue pair:
     abort,  // the call has failed at the sender; an Outcome and the cause follow
+    probe,  // the sender has waited long, and the two may disagree about the call
 };
 
 // What all ranks must agree on about a call, in one word.
@@ -39,7 +40,7 @@ struct Envelope {
     MessageKind message_kind() const { return static_cast<MessageKind>(kind); }
     // Only these may come before their call has started. The others answer something.
     bool is_unsolicited() const {
-        return message_kind() <= MessageKind::rts || message_kind() == MessageKind::abort;
+        return message_kind() <= MessageKind::rts || message_kind() >= MessageKind::abort;
     }
 
     std::uint64_t stream = 0;  // names the communicator and the stream in it

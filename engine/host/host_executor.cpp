@@ -148,7 +148,7 @@ bool HostExecutor::advance(Caller caller) {
             matcher_.sweep_board();
         state_.network.flush();
         was_idle_ = !worked;
-        if (!runs_.empty() && state_.options.stall_seconds > 0) report_stalls();
+        if (!runs_.empty()) check_for_stalls();
     } catch (const std::bad_alloc&) {
         state_.is_out_of_memory = true;
     }
@@ -201,11 +201,11 @@ void HostExecutor::abort_all() noexcept {
     if (state_.board) state_.board->withdraw();
 }
 
-void HostExecutor::report_stalls() {
+void HostExecutor::check_for_stalls() {
     const std::int64_t now = coarse_milliseconds();
     if (now < next_stall_check_ms_) return;
     next_stall_check_ms_ = now + stall_check_ms;
-    for (const std::unique_ptr<Run>& run : runs_) run->report_stall(now);
+    for (const std::unique_ptr<Run>& run : runs_) run->check_for_stall(now);
 }
 
 }  // namespace qpchain

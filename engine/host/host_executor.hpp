@@ -88,7 +88,7 @@ private:
     void start_run(HostPlan& plan, const Operands& operands, const FloatModes& modes,
                    Completion& completion);
     void recycle(Run& run);
-    void report_stalls();
+    void check_for_stalls();
 
     Matcher matcher_{state_, runs_};
     ExecutorState state_;

@@ -49,7 +49,8 @@ void Matcher::on_notice(Endpoint& endpoint, Bytes notice) {
 
 void Matcher::on_abort_notice(Endpoint& endpoint, Bytes notice) {
     const auto envelope = take<Envelope>(notice);
-    if (!envelope || envelope->message_kind() != MessageKind::abort)
+    if (!envelope || (envelope->message_kind() != MessageKind::abort &&
+                      envelope->message_kind() != MessageKind::probe))
         throw Error("malformed notice");
     match(state_.flow_control.peer_of(endpoint), {*envelope, notice});
 }

@@ -269,7 +269,8 @@ MatchResult Run::deliver_to_task(Endpoint& endpoint, const Message& message) {
         note_abort(endpoint, message);
         return MatchResult::consumed;
     }
-    if (has_other_signature(endpoint, envelope)) return MatchResult::consumed;
+    if (has_other_signature(endpoint, envelope) || kind == MessageKind::probe)
+        return MatchResult::consumed;
     const std::size_t peer = plan().index_of(endpoint.peer());
     const bool is_for_send = kind == MessageKind::cts || kind == MessageKind::fin;
     std::span<const TaskId> steps;
@@ -420,20 +421,40 @@ bool Run::conclude() noexcept {
     return true;
 }
 
-void Run::report_stall(std::int64_t now_ms) {
+void Run::check_for_stall(std::int64_t now_ms) {
+    constexpr std::int64_t probe_after_ms = 500;
     // Later calls of a stream wait for the same reason as its oldest, so their time starts only
     // when that has ended.
     if (std::exchange(status_.has_moved, false) || status_.has_ended ||
         call_.sequence != plan().stream->oldest()) {
         status_.quiet_since_ms = now_ms;
+        status_.has_probed = false;
     }
     // The progress thread cannot find out where a rank runs that has no endpoint.
     if (plan().uses_board && call_.state.caller != Caller::application) return;
+    const std::int64_t quiet_ms = now_ms - status_.quiet_since_ms;
+    // Ranks that disagree on a size may run different algorithms, and each wait for the other.
+    if (quiet_ms >= probe_after_ms && !std::exchange(status_.has_probed, true)) {
+        if (const Task* task = awaited_task()) {
+            Envelope probe = plan().envelope_for({}, MessageKind::probe);
+            probe.sequence = call_.sequence;
+            const Rank rank = plan().chain.peers[task->peer].rank;
+            call_.state.network.oob().post(plan().stream->members->peer_of(rank), Topic::abort,
+                                           {bytes_of(probe)});
+        }
+    }
     const std::int64_t limit_ms = std::int64_t{call_.state.options.stall_seconds} * 1000;
-    if (now_ms - status_.quiet_since_ms >= limit_ms &&
-        !std::exchange(status_.has_reported_stall, true)) {
+    if (limit_ms > 0 && quiet_ms >= limit_ms && !std::exchange(status_.has_reported_stall, true)) {
         call_.state.runtime.print(describe_stall());
     }
+}
+
+// The earliest unfinished message is the one that holds the others up.
+const Task* Run::awaited_task() const {
+    for (TaskId id = 0; id < handlers_.size(); ++id) {
+        if (!is_finished(id) && has_peer(call_.tasks[id])) return &call_.tasks[id];
+    }
+    return nullptr;
 }
 
 std::string Run::describe_stall() const {
@@ -442,25 +463,24 @@ std::string Run::describe_stall() const {
         cat("stall in ", name_of(plan().traits.collective, stream.form), " #",
             Stream::call_number(call_.sequence), " on ", stream.members->name(), ": ",
             call_.state.reporter.describe_self(stream), " waits for ");
-    // The earliest unfinished message is the one that holds the others up.
-    for (TaskId id = 0; id < handlers_.size() && call_.state.user_reductions.empty(); ++id) {
-        const Task& task = plan().chain.tasks[id];
-        if (is_finished(id) || !has_peer(task)) continue;
-        const Endpoint& endpoint = endpoint_of(plan().chain.peers[task.peer].rank);
-        if (plan().uses_board && task.label != 0 && !call_.peers[task.peer].is_awaited) {
-            return cat(lead, FailureReporter::describe_peer(stream, endpoint),
-                       " (role board, transport shm)");
-        }
-        Role role = task.bytes == 0 ? Role::barrier : Role::regular;
-        if (handlers_[id] && task.bytes > endpoint.channel(Role::regular).eager_bytes())
-            role = Role::large_buffer;
-        const Channel& channel = endpoint.channel(role);
-        return cat(lead, FailureReporter::describe_peer(stream, endpoint), " (role ",
-                   call_.state.network.table()[role].name, ", transport ",
-                   channel.is_open() ? channel.interface().source().name : "not connected",
-                   ", credits ", channel.credits(), ")");
+    const Task* awaited = awaited_task();
+    if (awaited == nullptr || !call_.state.user_reductions.empty())
+        return lead + "an MPI call in which to apply a user-defined operation";
+    const Task& task = *awaited;
+    const Endpoint& endpoint = endpoint_of(plan().chain.peers[task.peer].rank);
+    if (plan().uses_board && task.label != 0 && !call_.peers[task.peer].is_awaited) {
+        return cat(lead, FailureReporter::describe_peer(stream, endpoint),
+                   " (role board, transport shm)");
     }
-    return lead + "an MPI call in which to apply a user-defined operation";
+    Role role = task.bytes == 0 ? Role::barrier : Role::regular;
+    if (handlers_[static_cast<std::size_t>(awaited - call_.tasks.data())] &&
+        task.bytes > endpoint.channel(Role::regular).eager_bytes())
+        role = Role::large_buffer;
+    const Channel& channel = endpoint.channel(role);
+    return cat(lead, FailureReporter::describe_peer(stream, endpoint), " (role ",
+               call_.state.network.table()[role].name, ", transport ",
+               channel.is_open() ? channel.interface().source().name : "not connected",
+               ", credits ", channel.credits(), ")");
 }
 
 }  // namespace qpchain

@@ -45,8 +45,9 @@ public:
     Outcome outcome() const { return outcome_; }
     Completion& completion() const { return *completion_; }
     std::size_t scratch_bytes() const { return scratch_.size(); }
-    // Prints, once, what the call waits for if it has not moved for too long.
-    void report_stall(std::int64_t now_ms);
+    // If the call has not moved for long, it probes the peer that it waits for, and later prints
+    // who that is.
+    void check_for_stall(std::int64_t now_ms);
 
     // Its place in the executor's list.
     std::size_t index = 0;
@@ -66,6 +67,7 @@ private:
     void note_abort(const Endpoint& endpoint, const Message& message);
     void notify_peers();
     void fail_to_pack() noexcept;
+    const Task* awaited_task() const;
     std::string describe_stall() const;
 
     CallState call_;
@@ -84,6 +86,7 @@ private:
         bool found_mismatch = false;
         bool has_moved = true;
         bool is_early = false;
+        bool has_probed = false;
         bool has_reported_stall = false;
         std::int64_t quiet_since_ms = 0;
     } status_;

@@ -144,6 +144,10 @@ def habits(launcher):
         yield Job(f"{transport}/exit-handler", 3 if transport == "shm" else (2, 1), "", over=transport,
                   qpchain={"transports": transport}, proofs=(ran("allreduce"),),
                   program=(f"{launcher.build}/test/mpi/exit_handler",))
+    # Here the ranks with a wrong size choose another algorithm.
+    for name, nodes in ("uneven", (2, 1, 2)), ("even", (3, 3)):
+        yield Job(f"nodes/errors-{name}", nodes, ERRORS, over="shm ucx", proofs=ERROR_LINES,
+                  seconds=40)
     yield on("shm", "rounding", 2, "rounding_modes", {"progress": "thread"})
 
 
@@ -189,10 +193,10 @@ def early_calls():
 
 def library():
     rules = {"allreduce_algorithm": "library:bytes=64-", "bcast_algorithm": "Library",
-             "alltoallv_algorithm": "library"}
+             "gatherv_algorithm": "library"}
     yield Job("library/ranges", 4, "sample_world mixture=300 wait_and_test", qpchain=rules, proofs=(
         ran_algorithms({"allreduce": "library"}, only=False),
-        ran_algorithms({"bcast": "library", "alltoallv": "library"}), ran_beside_library("allreduce")))
+        ran_algorithms({"bcast": "library", "gatherv": "library"}), ran_beside_library("allreduce")))
     yield Job("library/nothing-below", 2, "small_allreduces=1", qpchain={"allreduce_algorithm": "library"},
               open_mpi={"coll": "qpchain"}, ends_in_error=True,
               proofs=(prints("^qpchain: the algorithm of allreduce is library, but no component", most=2),))
