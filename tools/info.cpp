@@ -14,6 +14,7 @@
 #include "tools/job_settings.hpp"
 #include "tools/process.hpp"
 #include "tools/subcommands.hpp"
+#include "transport/shm/board_layout.hpp"
 #include "transport/shm/budget.hpp"
 
 namespace qpchain::tools {
@@ -342,13 +343,18 @@ void Report::check_shared_memory() {
                   "shm_directory to a tmpfs folder.")});
         return;
     }
-    // Every rank with every other, as after an alltoall.
+    // Scans, neighbourhoods and communicators of two ranks use queue pairs beside the board.
+    constexpr std::uint64_t usual_peers = 8;
     const std::uint64_t ranks = local_ranks_;
-    const std::uint64_t needed =
-        ranks * (shm_pool_bytes() + (ranks - 1) * shm_bytes_per_peer(settings_));
+    const auto with_peers = [&](std::uint64_t peers) {
+        return shm::BoardLayout(ranks).part(ranks) +
+               ranks * (shm_pool_bytes() + peers * shm_bytes_per_peer(settings_));
+    };
+    const std::uint64_t needed = with_peers(std::min(ranks - 1, usual_peers));
     const std::uint64_t free_bytes = std::uint64_t{space.f_bavail} * space.f_frsize;
-    print(cat("\nShared memory\n  ", ranks, " ranks on a node need at most ", format_bytes(needed),
-              "; ", directory, " has ", format_bytes(free_bytes), " free\n"));
+    print(cat("\nShared memory\n  ", ranks, " ranks on a node need at most ",
+              format_bytes(with_peers(ranks - 1)), ", and usually ", format_bytes(needed), "; ",
+              directory, " has ", format_bytes(free_bytes), " free\n"));
     ShmOptions options = settings_.shm;
     options.local_ranks = local_ranks_;
     const std::uint64_t promised = ranks * usual_mpi_segment_bytes;

@@ -59,8 +59,10 @@ std::set<Collective> parse_tunable(std::string_view list) {
     std::vector<Collective> tunable;
     std::vector<std::string_view> names;
     for (std::size_t i = 0; i < collective_count; ++i) {
-        if (algorithms_of(static_cast<Collective>(i)).size() < 2) continue;
-        tunable.push_back(static_cast<Collective>(i));
+        // The others cannot choose by size.
+        const auto collective = static_cast<Collective>(i);
+        if (!ranks_agree_on_bytes(collective)) continue;
+        tunable.push_back(collective);
         names.push_back(collective_names[i]);
     }
     if (lower_case(list) == "all") return {tunable.begin(), tunable.end()};
@@ -201,7 +203,7 @@ int tune_command(const Words& words) {
                [&](std::string_view text) { options.ranks = parse_multiples(text, 1, 1 << 24); });
     line.value("-s --sizes LIST", "message sizes (default 8,32,128 and so on to 2M)",
                [&](std::string_view text) { options.sizes = parse_multiples(text, 4, GiB); });
-    line.value("-c --collectives LIST", "(default: all that have a choice)",
+    line.value("-c --collectives LIST", "(default: all that choose by size)",
                [&](std::string_view text) { options.collectives = parse_tunable(text); });
     line.text("-o --output FILE", "(default qpchain-tuned.conf)", options.output);
     line.number("--rounds N", "times to run each job", options.rounds, 1, 100);

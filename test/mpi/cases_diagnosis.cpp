@@ -174,7 +174,8 @@ const Case counters("counters", [] {
 // Needs tiny queues, which rank 0 fills while rank 1 stays out of MPI.
 const Case credit_stalls("credit_stalls", [] {
     const Counter stalls("coll_qpchain_credit_stalls");
-    std::array<int, 50> values{};
+    // More than a queue or the board holds.
+    std::array<int, 600> values{};
     bcast(values.data(), 1, MPI_INT, 0, MPI_COMM_WORLD);
     meet();
     if (world_rank() != 0) await_event("sent");

@@ -24,7 +24,8 @@ def loading():
 
 
 def limits():
-    yield Job("limits/address-space", 8, "spare_address_space ucx_absent", over="pml")
+    yield Job("limits/address-space", 8, "spare_address_space ucx_absent", over="pml",
+              qpchain={"alltoall_algorithm": "pairwise"})
     for case in "spare_address_space", "spare_data", "spare_files":
         yield Job(f"limits/nodes-{case}", (1, 1), f"{case} ucx_absent", over="pml")
     # Just above what the transport asks for.

@@ -159,7 +159,7 @@ struct ToyRank {
         : rank(static_cast<Rank>(self)),
           size(static_cast<Rank>(options.size)),
           library(network, options, self),
-          context(library, {self, options.size, options.size, false, true, nullptr},
+          context(library, {self, options.size, options.size, self, false, true, nullptr},
                   settings_for(options), ""),
           team(context, world, {0, &world, rank, size}) {
         library.engine = &context.engine();
