@@ -33,6 +33,8 @@ struct NetworkCosts {
 
     // What a link must have on its way to be busy.
     std::uint64_t bytes_in_flight() const { return std::uint64_t{latency} * bandwidth / 1000; }
+    // An exchange of this much is over before it matters that senders meet at a port.
+    std::uint64_t burst_bytes() const { return 4 * bytes_in_flight(); }
     bool operator==(const NetworkCosts&) const = default;
 };
 

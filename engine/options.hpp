@@ -10,6 +10,8 @@ namespace qpchain {
 struct EngineOptions {
     std::uint32_t run_ahead = 256 * KiB;
     std::uint32_t unexpected_bytes = 32 * MiB;
+    // A call that has not moved for this long checks that its peer makes the same call.
+    std::uint32_t probe_ms = 500;
     std::uint32_t stall_seconds = 300;
     std::uint32_t early_calls = 8;
     // Several application threads may call at once.

@@ -12,7 +12,7 @@ constexpr std::uint64_t longest_modelled = 256 * MiB;
 
 // A device keeps only so many connections at hand, and each takes time and memory to set up. So a
 // message to a further peer costs this many overheads more.
-constexpr std::uint64_t cheap_peers = 64;
+constexpr std::uint64_t cheap_peers = 8;
 constexpr std::uint64_t cost_of_a_cold_peer = 3;
 
 // A reader can start on a long post after this much.
@@ -30,7 +30,8 @@ CostModel::CostModel(const Call& call)
       latency_(Picoseconds{1000} * call.network.latency),
       overhead_(Picoseconds{1000} * call.network.overhead),
       gap_(Picoseconds{1000} * call.network.gap),
-      byte_(1'000'000'000 / call.network.bandwidth) {}
+      byte_(1'000'000'000 / call.network.bandwidth),
+      burst_(call.network.burst_bytes()) {}
 
 Picoseconds CostModel::round(Count messages, Count each_bytes, Count lanes) const {
     if (messages == 0) return 0;

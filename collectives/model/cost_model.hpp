@@ -52,6 +52,7 @@ public:
     Picoseconds port(Count each_bytes) const { return gap_ + each_bytes * byte_ / 1000; }
     Picoseconds latency() const { return latency_ + 2 * overhead_; }
     Picoseconds overhead() const { return overhead_; }
+    bool crowds_ports(Count total_bytes) const { return total_bytes > burst_; }
     // All ranks exchange with the rank that far away, on queue pairs.
     Picoseconds exchange(Count distance, Count each_bytes) const;
 
@@ -108,6 +109,7 @@ private:
     Picoseconds overhead_;
     Picoseconds gap_;
     Picoseconds byte_;  // for 1,000 of them
+    Count burst_;
 };
 
 }  // namespace qpchain

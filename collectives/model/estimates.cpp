@@ -20,6 +20,10 @@ constexpr Count most_tree_messages = 256;
 constexpr Count most_allreduce_segments = 4;
 constexpr Count most_slices = 1024;
 constexpr Picoseconds segment_margin = 32;
+// Transports gather shorter messages into one, which undoes a pipeline.
+constexpr Count shortest_segment = 16 * KiB;
+// A queue pair has about as many credits, so all their RTSs can leave at the start.
+constexpr Count most_segments = 32;
 
 constexpr Count assumed_block = 64;
 // All of a lane's ranks read each bundle for it.
@@ -66,13 +70,15 @@ Layout through_trees(const CostModel& model, Count lanes, Picoseconds local, Pic
         for (Count segments = 1; segments == 1 || segments * trees * lanes <= most_tree_messages;
              segments *= 2) {
             const Count piece = model.bytes / (lanes * segments * trees);
+            if (segments > 1 && (segments > most_segments || piece * trees < shortest_segment))
+                break;
             const Picoseconds each =
                 std::max(lanes * model.port(piece),
                          model.lanes_of_a_rank(lanes) * (model.overhead() + piece * per_byte));
             const Picoseconds filling = depth * model.latency() + (depth - 1) * shape.arity * each;
+            Picoseconds time = filling + overlapped(segments * width * each, local, segments);
             // Nothing keeps several trees in step, so their senders meet at a node's port.
-            const Picoseconds sending = segments * width * each * (trees > 1 ? 3 : 2) / 2;
-            const Picoseconds time = filling + overlapped(sending, local, segments);
+            if (trees > 1 && model.crowds_ports(model.bytes)) time += time / 4;
             best.keep_better({time, 1, 1, static_cast<Rank>(segments), static_cast<Rank>(trees)},
                              segment_margin);
         }

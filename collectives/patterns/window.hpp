@@ -20,10 +20,12 @@ void in_window(const ChainBuilder& chain, const NetworkCosts& network, std::uint
     const auto count = static_cast<std::uint64_t>(steps);
     const std::uint64_t in_flight = network.bytes_in_flight();
     // Long steps go one at a time: the pause after each costs less than a shared port would.
-    const auto width = static_cast<Rank>(
-        step_bytes > (count + 1) * in_flight
-            ? 1
-            : std::min(count, 2 + in_flight / std::max<std::uint64_t>(step_bytes, 1)));
+    Rank width = steps;
+    if (count * step_bytes > network.burst_bytes()) {
+        width = step_bytes > (count + 1) * in_flight
+                    ? 1
+                    : static_cast<Rank>(std::min(count, 2 + in_flight / step_bytes));
+    }
     for (Rank step = 0; step < steps + width; ++step) {
         if (step >= width) wait(step - width);
         if (step < steps) send(step, step >= width ? chain.latest_wait() : no_task);

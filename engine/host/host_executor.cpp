@@ -204,7 +204,7 @@ void HostExecutor::abort_all() noexcept {
 void HostExecutor::check_for_stalls() {
     const std::int64_t now = coarse_milliseconds();
     if (now < next_stall_check_ms_) return;
-    next_stall_check_ms_ = now + stall_check_ms;
+    next_stall_check_ms_ = now + std::min<std::int64_t>(stall_check_ms, state_.options.probe_ms);
     for (const std::unique_ptr<Run>& run : runs_) run->check_for_stall(now);
 }
 

@@ -422,19 +422,19 @@ bool Run::conclude() noexcept {
 }
 
 void Run::check_for_stall(std::int64_t now_ms) {
-    constexpr std::int64_t probe_after_ms = 500;
     // Later calls of a stream wait for the same reason as its oldest, so their time starts only
     // when that has ended.
     if (std::exchange(status_.has_moved, false) || status_.has_ended ||
         call_.sequence != plan().stream->oldest()) {
         status_.quiet_since_ms = now_ms;
         status_.has_probed = false;
+        return;
     }
     // The progress thread cannot find out where a rank runs that has no endpoint.
     if (plan().uses_board && call_.state.caller != Caller::application) return;
     const std::int64_t quiet_ms = now_ms - status_.quiet_since_ms;
     // Ranks that disagree on a size may run different algorithms, and each wait for the other.
-    if (quiet_ms >= probe_after_ms && !std::exchange(status_.has_probed, true)) {
+    if (quiet_ms >= call_.state.options.probe_ms && !std::exchange(status_.has_probed, true)) {
         if (const Task* task = awaited_task()) {
             Envelope probe = plan().envelope_for({}, MessageKind::probe);
             probe.sequence = call_.sequence;

@@ -82,9 +82,11 @@ TEST_CASE(every_call_ends_after_a_mismatch_and_the_next_is_right) {
     for_seeds(120, [](std::uint64_t seed) {
         Dice dice(seed);
         const auto size = static_cast<Rank>(2 + dice.below(5));
-        Cluster cluster(random_cluster(static_cast<PeerId>(size),
-                                       {dice.one_of({Medium::wires, Medium::shm, Medium::pml})},
-                                       seed));
+        ClusterOptions options =
+            random_cluster(static_cast<PeerId>(size),
+                           {dice.one_of({Medium::wires, Medium::shm, Medium::pml})}, seed);
+        options.engine.probe_ms = 0;
+        Cluster cluster(options);
         Schedule schedule(cluster);
         Series& series = schedule.add_series(dice.one_of({Form::blocking, Form::nonblocking}));
         const std::uint64_t bytes = dice.one_of({64U, 5000U, 200'000U});

@@ -22,7 +22,7 @@ ClusterOptions random_cluster(PeerId size, std::vector<Medium> media, std::uint6
     options.shm.attach = !dice.one_in(3);
     // Everyone, nobody, or all but one.
     const std::uint32_t absent = dice.one_of({size, size, size, size + 1, dice.below(size)});
-    if (options.media.front() == Medium::shm && absent <= size)
+    if (!options.media.empty() && options.media.front() == Medium::shm && absent <= size)
         options.joins_board = [absent](PeerId process) { return process != absent; };
     if (dice.one_in(4)) return options;
 
