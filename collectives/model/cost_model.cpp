@@ -43,7 +43,7 @@ Picoseconds CostModel::round(Count messages, Count each_bytes, Count lanes) cons
 
 Picoseconds CostModel::exchange(Count distance, Count each_bytes) const {
     if (nodes == 1 || (in_order && distance < smallest_node))
-        return hop + 2 * (pair + each_bytes * copy);
+        return on_queue_pairs(hop + 2 * (pair + each_bytes * copy));
     return round(1, each_bytes, node) + each_bytes * copy;
 }
 

@@ -44,6 +44,10 @@ public:
     static constexpr Picoseconds task = 10'000;  // a local copy
     static constexpr Picoseconds copy = 78;      // for each byte that is copied or reduced
 
+    // Queue pairs within a node cost a first call its connections, and hold memory. The board costs
+    // neither, so they have to be clearly faster.
+    static constexpr Picoseconds on_queue_pairs(Picoseconds time) { return time + time / 4; }
+
     explicit CostModel(const Call& call);
 
     // One round between nodes, in which `lanes` ranks of each send that many messages.

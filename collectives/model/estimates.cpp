@@ -126,7 +126,7 @@ Layout barrier_k_ing(const CostModel& model) {
     Picoseconds time =
         model.ranks <= radix || std::has_single_bit(model.ranks) ? 0 : 2 * model.exchange(1, 0);
     for (Count span = model.ranks; span > 1; span /= radix)
-        time += hop + std::min(span, radix) * CostModel::pair;
+        time += CostModel::on_queue_pairs(hop + std::min(span, radix) * CostModel::pair);
     return {time};
 }
 
@@ -315,7 +315,8 @@ Layout scan_recursive_doubling(const CostModel& model) {
 
 Layout scan_pipelined(const CostModel& model) {
     const Count crossings = model.in_order ? model.nodes - 1 : model.ranks - 1;
-    const Picoseconds within = hop + 2 * (CostModel::pair + std::min(model.bytes, 32 * KiB) * copy);
+    const Picoseconds within = CostModel::on_queue_pairs(
+        hop + 2 * (CostModel::pair + std::min(model.bytes, 32 * KiB) * copy));
     const Picoseconds across = model.round(1, std::min(model.bytes, 512 * KiB)) * 2;
     return {
         (model.ranks - 1 - crossings) * within + crossings * across +
