@@ -1,4 +1,4 @@
-"""Runs bench/rounds.c under several libraries in turn, and compares them case by case."""
+"""Runs a benchmark under several libraries in turn, and compares them case by case."""
 
 import argparse
 import csv
@@ -6,7 +6,7 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -37,13 +37,16 @@ def parser_for(description: str | None, output: str) -> argparse.ArgumentParser:
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add_library_options(parser)
     add = parser.add_argument
-    add("--cases", nargs="+", default=CASES.split(), metavar="COLLECTIVE:BYTES",
-        help="default: 18 cases from a barrier to 1 MiB")
     add("--rounds", type=int, default=3, help="jobs for each side and shape (default 3)")
     add("--output", type=Path, default=Path(output), metavar="DIR", help=f"default {output}")
     add("--add", action="store_true",
         help="keep the jobs already in DIR/runs.csv; with --rounds 0, only print")
     return parser
+
+
+def add_cases_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", nargs="+", default=CASES.split(), metavar="COLLECTIVE:BYTES",
+                        help="default: 18 cases from a barrier to 1 MiB")
 
 
 def read(path: Path) -> list[Timing]:
@@ -52,31 +55,40 @@ def read(path: Path) -> list[Timing]:
             in csv.reader(path.read_text(encoding="utf-8").splitlines())]
 
 
-def measure(options: argparse.Namespace, sides: Sequence[Side], shapes: Sequence[str],
-            launch: Callable[[Side, str], Command]) -> list[Timing]:
-    """`launch` gives the command that starts a program on a shape."""
+def interleave(options: argparse.Namespace, sides: Sequence[Side], jobs: Sequence[str],
+               time_job: Callable[[Side, str], Iterable[Timing]]) -> list[Timing]:
+    """Each round gives every job to all sides in turn. The figures are saved after each."""
     options.output.mkdir(parents=True, exist_ok=True)
     raw = options.output / "runs.csv"
     timings = read(raw) if options.add and raw.exists() else []
+    for number in range(options.rounds):
+        shift = number % len(sides)
+        for job, side in ((a, b) for a in jobs for b in (*sides[shift:], *sides[:shift])):
+            print(f"round {number + 1}: {job}, {side.name}", file=sys.stderr, flush=True)
+            timings += time_job(side, job)
+            with raw.open("w", newline="", encoding="utf-8") as file:
+                csv.writer(file, lineterminator="\n").writerows(map(astuple, timings))
+    if not timings:
+        raise Failure(f"there is nothing in {raw}")
+    return timings
+
+
+def measure(options: argparse.Namespace, sides: Sequence[Side], shapes: Sequence[str],
+            launch: Callable[[Side, str], Command]) -> list[Timing]:
+    """Times rounds.c. `launch` gives the command that starts a program on a shape."""
+    def time_job(side: Side, shape: str) -> list[Timing]:
+        job = run([*launch(side, shape), f"{scratch}/{side.library}", *options.cases])
+        if not side.component:
+            require_qpchain(job, [case.split(":")[0] for case in options.cases])
+        rows = [line.split() for line in job.stdout.splitlines()[-len(options.cases):]]
+        return [Timing(shape, side.name, name, int(size), float(later), float(first))
+                for name, size, later, first in rows]
+
     os.environ["OMPI_CC"] = options.cc
     with tempfile.TemporaryDirectory() as scratch:
         for library, mpicc in {side.library: side.mpicc for side in sides}.items():
             run([*mpicc, "-O2", HERE / "rounds.c", "-o", f"{scratch}/{library}"])
-        for number in range(options.rounds):
-            shift = number % len(sides)
-            for shape, side in ((a, b) for a in shapes for b in (*sides[shift:], *sides[:shift])):
-                print(f"round {number + 1}: {shape}, {side.name}", file=sys.stderr, flush=True)
-                job = run([*launch(side, shape), f"{scratch}/{side.library}", *options.cases])
-                if not side.component:
-                    require_qpchain(job, [case.split(":")[0] for case in options.cases])
-                rows = [line.split() for line in job.stdout.splitlines()[-len(options.cases):]]
-                timings += [Timing(shape, side.name, name, int(size), float(later), float(first))
-                            for name, size, later, first in rows]
-                with raw.open("w", newline="", encoding="utf-8") as file:
-                    csv.writer(file, lineterminator="\n").writerows(map(astuple, timings))
-    if not timings:
-        raise Failure(f"there is nothing in {raw}")
-    return timings
+        return interleave(options, sides, shapes, time_job)
 
 
 class Results:

@@ -112,6 +112,13 @@ def require_qpchain(job: subprocess.CompletedProcess[str], collectives: Sequence
         raise Failure(f"qpchain passed some calls down: {found[0]}")
 
 
+def find_osu(folder: str | Path, name: str) -> Path:
+    for path in sorted(Path(folder).rglob(name)):
+        if path.is_file() and os.access(path, os.X_OK):
+            return path
+    raise Failure(f"there is no {name} under {folder}")
+
+
 def size_name(size: int) -> str:
     for unit, name in [(1 << 20, "MiB"), (1 << 10, "KiB")]:
         if size >= unit:
