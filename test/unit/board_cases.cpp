@@ -104,6 +104,21 @@ TEST_CASE(a_root_runs_far_ahead_of_its_readers_and_no_post_is_lost) {
     });
 }
 
+TEST_CASE(more_barriers_are_outstanding_than_the_board_has_flags) {
+    for_seeds(4, [](std::uint64_t seed) {
+        Cluster cluster(full_board(3, seed));
+        Schedule schedule(cluster);
+        Series& series = schedule.add_series(Form::nonblocking);
+        const Algorithm& tree = find_algorithm(Collective::barrier, "node_tree");
+        for (int call = 0; call < 1300; ++call) schedule.add(series, same_calls({}, 3), &tree);
+        schedule.pause(2);
+        schedule.turns(20'000);
+        schedule.pause(2, false);
+        schedule.run();
+        EXPECT(cluster[1].posts_read() >= 1300);
+    });
+}
+
 TEST_CASE(a_mismatch_on_the_board_is_named_and_the_next_call_is_right) {
     for_seeds(40, [](std::uint64_t seed) {
         Dice dice(seed);

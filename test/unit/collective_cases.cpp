@@ -71,9 +71,10 @@ TEST_CASE(thousands_of_barriers_outstanding) {
         Cluster cluster(random_cluster(3, {seed % 2 == 0 ? Medium::wires : Medium::shm}, seed));
         Schedule schedule(cluster);
         Series& series = schedule.add_series(Form::nonblocking);
-        schedule.add(series, same_calls({}, 3), nullptr, 700);
+        const Algorithm& signals = find_algorithm(Collective::barrier, "recursive_k_ing");
+        schedule.add(series, same_calls({}, 3), &signals, 700);
         schedule.run();
-        for (int call = 0; call < 1300; ++call) schedule.add(series, same_calls({}, 3));
+        for (int call = 0; call < 1300; ++call) schedule.add(series, same_calls({}, 3), &signals);
         schedule.pause(2);
         schedule.turns(20'000);
         schedule.pause(2, false);
