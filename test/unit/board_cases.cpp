@@ -47,6 +47,19 @@ TEST_CASE(a_node_needs_no_connection_for_any_collective) {
     });
 }
 
+TEST_CASE(no_pool_begins_near_a_page_boundary_and_no_parts_overlap) {
+    for (std::size_t processes = 1; processes <= 512; ++processes) {
+        const shm::BoardLayout layout(processes);
+        EXPECT(layout.part(0) >= processes * sizeof(shm::Presence));
+        EXPECT(layout.pool() >= layout.answers + processes * sizeof(shm::Answers));
+        for (std::size_t index = 0; index < processes; ++index) {
+            EXPECT_EQUAL((layout.part(index) + layout.pool()) % (4 * KiB), 2 * KiB);
+            EXPECT(layout.part(index) + layout.readers() + shm::board_flags * layout.words() * 8 <=
+                   layout.part(index + 1));
+        }
+    }
+}
+
 TEST_CASE(node_algorithms_share_boards_among_many_streams) {
     const std::vector<const Algorithm*> algorithms = node_algorithms();
     for_seeds(40, [&](std::uint64_t seed) {

@@ -67,18 +67,26 @@ public:
     // Within a part: flags, Answers by writer, the pool, and for each flag a summary and a set of
     // processes, whose bits flip for each post to them.
     static constexpr std::size_t answers = board_flags * sizeof(Flag);
-    std::size_t pool() const { return answers + processes_ * sizeof(Answers); }
+    std::size_t pool() const {
+        return round_up(answers + processes_ * sizeof(Answers), alias_period);
+    }
     std::size_t summaries() const { return pool() + board_slots * board_slot_bytes; }
     std::size_t readers() const { return summaries() + board_flags * sizeof(PostSummary); }
     std::size_t part_bytes() const {
-        return readers() + board_flags * words() * sizeof(std::uint64_t);
+        return round_up(readers() + board_flags * words() * sizeof(std::uint64_t), alias_period);
     }
 
     std::size_t part(std::size_t index) const {
-        return round_up(processes_ * sizeof(Presence), 2 * cache_line) + index * part_bytes();
+        return round_up(processes_ * sizeof(Presence), alias_period) + alias_period / 2 +
+               index * part_bytes();
     }
 
 private:
+    // Some processors copy several times more slowly between addresses that are almost a multiple
+    // of this apart. Users' long buffers begin at or just after such a multiple, so pools begin
+    // half way.
+    static constexpr std::size_t alias_period = 4 * KiB;
+
     std::size_t processes_;
 };
 
