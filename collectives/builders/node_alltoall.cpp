@@ -227,8 +227,13 @@ void relay_bundles(ChainBuilder& chain, const Call& call, Node& node, Rank lanes
     const std::uint64_t parcels =
         static_cast<std::uint64_t>(call.size) *
         static_cast<std::uint64_t>((node.topology().largest_node() + lanes - 1) / lanes);
+    // Where fewer than half of a node's ranks are relays, each has more to copy.
+    const std::uint64_t worth_relaying = longest_relayed * 2 * (nodes - 1) *
+                                         static_cast<std::uint64_t>(lanes) /
+                                         static_cast<std::uint64_t>(node.topology().largest_node());
     const std::uint64_t longest =
-        std::clamp(std::bit_floor(bundle_memory / parcels), shortest_relayed, longest_relayed);
+        std::clamp(std::bit_floor(std::min(bundle_memory / parcels, worth_relaying)),
+                   shortest_relayed, longest_relayed);
     const std::uint64_t each = chain.set_longest_parcel(longest);
     const auto capacity = [each](std::size_t readers) {
         return bundle_header_bytes + readers * each;

@@ -106,6 +106,13 @@ Region own_input(const Call& call, const NodeOrder& order) {
     return call.in_place ? place : in_send({0, place.bytes});
 }
 
+void gather_in_node(Node& node, const NodeOrder& order, Region own, const View& storage) {
+    node.gather_packed(own, node.is_head() ? storage[order.of_nodes({node.number(), 1})] : Region{},
+                       [&](Rank index) {
+                           return order.of_ranks(node.number(), {0, index}).bytes;
+                       });
+}
+
 // The input of a reduce_scatter, node after node.
 Region sorted_input(ChainBuilder& chain, const NodeOrder& order) {
     const Region all = order.storage(chain);
@@ -121,6 +128,8 @@ Buffer input_buffer(const Call& call) {
 
 void gather_node_direct(ChainBuilder& chain, const Call& call) {
     Node node(chain, call, call.root);
+    if (call.collective == Collective::gather && node.size() == call.size)
+        return gather_node_tree(chain, call);
     const Region own = in_send({0, call.bytes});
     if (!node.holds(call.root)) return chain.send(call.root, own);
     const auto place = [&](Rank rank) {
@@ -152,9 +161,7 @@ void gather_node_tree(ChainBuilder& chain, const Call& call) {
     const auto [tree, subtree, storage] = RootedTree(chain, call, node, order);
     const Region own = own_input(call, order);
     if (!tree.is_root() && subtree.bytes == own.bytes) return chain.send(tree.parent, own);
-    node.gather(own, [&, all = storage](Rank i) {
-        return all[order.of_ranks(node.number(), {i, 1})];
-    });
+    gather_in_node(node, order, own, storage);
     if (!node.is_head()) return;
     for (const Tree::Child& child : tree.children)
         chain.wait(child.rank, storage[order.of_nodes(child.subtree)]);
@@ -183,9 +190,7 @@ void allgather_node_tree(ChainBuilder& chain, const Call& call) {
     Node node(chain, call);
     const NodeOrder order(call, node, call.receive_blocks, Buffer::receive);
     const View all = order.storage(chain);
-    node.gather(own_input(call, order), [&](Rank index) {
-        return all[order.of_ranks(node.number(), {index, 1})];
-    });
+    gather_in_node(node, order, own_input(call, order), all);
     if (const Group heads = node.heads(); node.is_head() && heads.size > 1) {
         KIng(chain, heads, estimates::allgather_node_tree(CostModel(call)).rounds)
             .allgather(

@@ -8,6 +8,9 @@
 namespace qpchain::patterns {
 namespace {
 
+// The mean block up to which a second copy costs less than the reads that it saves the head.
+constexpr std::uint64_t longest_by_domain = 512;
+
 std::shared_ptr<const Topology> one_domain(Rank size) {
     const auto ranks = static_cast<std::size_t>(size);
     return std::make_shared<const Topology>(std::vector<std::uint32_t>(ranks),
@@ -229,6 +232,42 @@ void Node::gather(Region own, const std::function<Region(Rank)>& place) {
     if (!is_head()) return chain_.send(head(), own, route);
     chain_.copy(place(index()), own);
     for (Rank i = 1; i < size(); ++i) chain_.wait(ahead(i), place((index() + i) % size()), route);
+}
+
+// Short blocks go by way of their domain's head, so that the node's head need not read a line from
+// each rank in turn.
+void Node::gather_packed(Region own, Region all, const std::function<std::uint64_t(Rank)>& start) {
+    const Topology::Node& node = topology_->node(number());
+    const auto between = [&](Region region, Rank origin, Rank first, Rank end) {
+        return region.part(start(first) - start(origin), start(end) - start(first));
+    };
+    if (node.domains.size() == 1 || !node.domains_in_rank_order ||
+        start(size()) > longest_by_domain * ranks().size())
+        return gather(own, [&](Rank i) { return between(all, 0, i, i + 1); });
+
+    const Route to_domain{take_labels(1)};
+    const Route to_node{take_labels(1)};
+    const std::vector<Rank>& domain = node.domains[static_cast<std::size_t>(seat_.domain)];
+    const Rank collector = topology_->seat(head()).domain == seat_.domain ? head() : domain.front();
+    if (call_.rank != collector) return chain_.send(collector, own, to_domain);
+
+    const Rank first = index() - seat_.index_in_domain;
+    const Rank end = first + static_cast<Rank>(domain.size());
+    const Region blocks =
+        is_head() ? between(all, 0, first, end) : chain_.scratch(start(end) - start(first));
+    chain_.copy(between(blocks, first, index(), index() + 1), own);
+    for (Rank i = first; i < end; ++i) {
+        if (i != index())
+            chain_.wait(ranks()[static_cast<std::size_t>(i)], between(blocks, first, i, i + 1),
+                        to_domain);
+    }
+    if (!is_head()) return chain_.send(head(), blocks, to_node);
+    for (const std::vector<Rank>& other : node.domains) {
+        const Rank from = topology_->seat(other.front()).index_in_node;
+        if (from != first)
+            chain_.wait(other.front(),
+                        between(all, 0, from, from + static_cast<Rank>(other.size())), to_node);
+    }
 }
 
 void Node::scatter(Region own, const std::function<Region(Rank)>& place) {

@@ -71,6 +71,9 @@ public:
 
     // place(i) is where the head has the block of the node's i-th rank.
     void gather(Region own, const std::function<Region(Rank)>& place);
+    // The same into `all`, where the head has the node's blocks side by side. Every rank knows
+    // start(i), the offset there of the i-th, and start(size()).
+    void gather_packed(Region own, Region all, const std::function<std::uint64_t(Rank)>& start);
     void scatter(Region own, const std::function<Region(Rank)>& place);
 
 private:
