@@ -61,6 +61,8 @@ def every_algorithm(algorithms):
 
 
 def every_transport():
+    # Within a node the default barrier uses the board, which would leave one role idle.
+    signals = {"barrier_algorithm": "recursive_k_ing"}
     for transport in "shm", "pml", "ucx":
         # Calls over TCP take some fifty times as long.
         calls = 10_000 if transport == "shm" else 1000
@@ -71,7 +73,7 @@ def every_transport():
             # pml is Open MPI's own, which a thread may enter only at MPI_THREAD_MULTIPLE.
             background = "" if transport == "pml" else BACKGROUND
             cases += f" {'no_thread' if progress == 'inline' else background}"
-            yield on(transport, f"semantics-{progress}", 4, cases, mode,
+            yield on(transport, f"semantics-{progress}", 4, cases, mode | signals,
                      proofs=(all_roles(transport),))
             # Open MPI's waiting threads take turns by time slice when they outnumber the cores.
             each_thread = calls // (4 if progress == "thread" else 10)
@@ -82,7 +84,8 @@ def every_transport():
         yield on(transport, "tiny-queues", 3,
                  f"credit_stalls receiver_not_ready={calls} sample_world leaving_early "
                  f"outstanding=400 mixture={calls // 10} run_ahead={calls}",
-                 {"receive_queues": TINY_QUEUES} | SMALL_PIECES, proofs=(all_roles(transport),))
+                 {"receive_queues": TINY_QUEUES} | SMALL_PIECES | signals,
+                 proofs=(all_roles(transport),))
         yield on(transport, "mismatches", 2, "mismatches_return mismatch_calls_handler",
                  proofs=MISMATCH_LINES)
     yield on("ucx", "beside-ucx-pml", 2, f"sample_world {PROGRESS} remapped_buffer", {"progress": "thread"},
