@@ -12,7 +12,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { TRIALS = 5, MOST_BYTES = 1 << 28 };
+enum { LATER_CALLS = 5, MOST_BYTES = 1 << 28 };
 
 /* From GATHER on, a buffer holds a block for each rank. */
 enum Kind {
@@ -131,7 +131,7 @@ static double milliseconds(struct Case each) {
     return (end - start) * 1e3;
 }
 
-static int ascending(const void* a, const void* b) {
+static int quickest_first(const void* a, const void* b) {
     return (*(const double*)a > *(const double*)b) - (*(const double*)a < *(const double*)b);
 }
 
@@ -163,12 +163,12 @@ int main(int argc, char** argv) {
             offsets[peer] = peer * each.count;
         }
         const double first = milliseconds(each);
-        double times[TRIALS];
-        for (int trial = 0; trial < TRIALS; trial++) times[trial] = milliseconds(each);
-        qsort(times, TRIALS, sizeof *times, ascending);
+        double times[LATER_CALLS];
+        for (int trial = 0; trial < LATER_CALLS; trial++) times[trial] = milliseconds(each);
+        qsort(times, LATER_CALLS, sizeof *times, quickest_first);
         if (rank == 0) {
             printf("%-15s %9d %9.3f %9.3f\n", names[each.kind], each.count * (int)sizeof(int),
-                   times[TRIALS / 2], first);
+                   times[LATER_CALLS / 2], first);
         }
     }
     MPI_Finalize();

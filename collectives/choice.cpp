@@ -1,5 +1,6 @@
 #include "collectives/algorithms.hpp"
 #include "collectives/model/cost_model.hpp"
+#include "collectives/topology.hpp"
 #include "support/bytes.hpp"
 
 namespace qpchain {

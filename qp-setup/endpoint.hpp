@@ -67,7 +67,7 @@ public:
     Endpoint& early();
     Endpoint* early_if_any() const { return early_.get(); }
     bool is_early() const { return main_ != this; }
-    Endpoint& main() const { return *main_; }
+    Endpoint& main_endpoint() const { return *main_; }
 
     bool carries_control() const {
         return channel(Role::sync).is_open() && channel(Role::credit).is_open();

@@ -8,6 +8,7 @@
 #include "collectives/model/estimates.hpp"
 #include "collectives/patterns/node.hpp"
 #include "collectives/patterns/window.hpp"
+#include "support/bytes.hpp"
 
 namespace qpchain::builders {
 namespace {

@@ -295,7 +295,7 @@ void reduce_scatter_node_slices(ChainBuilder& chain, const Call& call) {
     }
     node.reduce_slices(slices);
     const auto slice_for = [&](Rank there, Rank each) -> Slice& {
-        return slices[static_cast<std::size_t>(there * layout.lanes + each)];
+        return slices[static_cast<std::size_t>(std::int64_t{there} * layout.lanes + each)];
     };
     const std::uint32_t label = node.take_labels(node.ranks().size());
     const auto route_to = [label](Rank i) { return Route{label + static_cast<std::uint32_t>(i)}; };

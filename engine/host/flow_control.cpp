@@ -25,7 +25,7 @@ FlowControl::FlowControl(const EngineOptions& options, std::uint32_t job_size, S
 Peer& FlowControl::peer_of(Endpoint& endpoint) {
     if (endpoint.index() >= peers_.size()) peers_.resize(endpoint.index() + 1);
     std::unique_ptr<Peer>& peer = peers_[endpoint.index()];
-    if (!peer) peer = std::make_unique<Peer>(endpoint.main(), first_allowance_);
+    if (!peer) peer = std::make_unique<Peer>(endpoint.main_endpoint(), first_allowance_);
     return *peer;
 }
 

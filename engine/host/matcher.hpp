@@ -12,7 +12,7 @@ public:
         : state_(state), runs_(runs) {}
 
     MatchResult on_signal(Endpoint& endpoint, std::uint32_t signal, bool must_take) override;
-    MatchResult on_data(Endpoint& endpoint, const Arrival& arrival, bool must_take) override;
+    MatchResult on_data(Endpoint& endpoint, const Arrival& received, bool must_take) override;
     void on_write(Endpoint& endpoint, std::uint32_t token) override;
     void on_notice(Endpoint& endpoint, Bytes notice) override;
     void on_failure(Endpoint& endpoint) override;
