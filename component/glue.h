@@ -57,6 +57,7 @@ int qpchain_priority(void);
 /* Makes a file that may become the node's board, and returns its address as text for the node's
  * other processes. Null if there is none. */
 const char* qpchain_make_board_file(void);
+void qpchain_close_board_file(void);
 int qpchain_job_begin(const struct qpchain_process* process);
 /* Stops the job if those two have met a malformed parameter. */
 void qpchain_stop_if_misconfigured(void);

@@ -135,6 +135,10 @@ const char* qpchain_make_board_file(void) {
     return qpchain::published_board != nullptr ? qpchain::published_board->text.c_str() : nullptr;
 }
 
+void qpchain_close_board_file(void) {
+    delete std::exchange(qpchain::published_board, nullptr);
+}
+
 int qpchain_job_begin(const qpchain_process* process) {
     return without_exceptions([process] {
         qpchain::Settings settings;
@@ -172,7 +176,6 @@ void qpchain_job_shut_down(void) {
 void qpchain_job_end(void) {
     without_exceptions([] { current_job->context.print_report(); });
     delete std::exchange(current_job, nullptr);
-    delete std::exchange(qpchain::published_board, nullptr);
 }
 
 int qpchain_progress(void) {

@@ -156,5 +156,7 @@ static int close_component(void) {
         qpchain_job_end();
         job_begun = false;
     }
+    /* It is made before it is known whether a job will begin. */
+    qpchain_close_board_file();
     return OMPI_SUCCESS;
 }

@@ -8,7 +8,7 @@ from outcome import all_roles, fell_back, forms_of, may_fall_back
 def all_jobs(_launcher):
     yield on("shm", "sanitized-types", 2, f"counters sample_world {TYPES} protocol_edges")
     yield on("shm", "sanitized-requests", 3, f"{REQUESTS} {PROGRESS} {HABITS} outstanding=200 mixture=100",
-             proofs=(all_roles("shm"),))
+             {"barrier_algorithm": "recursive_k_ing"}, proofs=(all_roles("shm"),))
     yield on("shm", "sanitized-threads", 2, "--threads=multiple threads_at_once=100 freed_objects",
              {"progress": "thread"})
     yield on("shm", "sanitized-mismatches", 2, "mismatches_return mismatch_calls_handler",
