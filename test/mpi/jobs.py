@@ -250,9 +250,7 @@ def diagnosis():
         with_processes(r"^qpchain: stall in barrier #12 on MPI_COMM_WORLD: rank 0 waits for rank 1 "
                        r"\(.*barrier, .*shm, .*credit.*\)$")),))
     yield Job("diagnosis/no-root", 2, "roots_wait_for_each_other", ends_in_error=True,
-              qpchain={"stall_seconds": 1}, proofs=tuple(
-                  prints(with_processes(f"^qpchain: stall in ibcast .* rank {rank} waits for rank {1 - rank} "))
-                  for rank in (0, 1)))
+              proofs=(mismatch("ibcast", "MPI_COMM_WORLD", "rank 0 has root 1, rank 1 has root 0$"),))
 
 
 def refused(name, qpchain, *words, last_rank=None, ranks=3):
