@@ -1,7 +1,12 @@
 #pragma once
 
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 #include <cfenv>
 #include <cstring>
+#include <optional>
 
 namespace qpchain {
 
@@ -36,6 +41,37 @@ public:
 private:
     FloatModes saved_;
     bool differs_;
+};
+
+// Until the end of a scope, floats round to nearest, keep their denormals and do not trap.
+class DefaultFloatModes {
+public:
+    DefaultFloatModes() {
+        if (are_known_to_be_in_force()) return;
+        fegetmode(&saved_.emplace());
+        fesetmode(FE_DFL_MODE);
+    }
+    DefaultFloatModes(const DefaultFloatModes&) = delete;
+    DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
+    ~DefaultFloatModes() {
+        if (saved_) fesetmode(&*saved_);
+    }
+
+private:
+    // Reading the modes costs much less than setting them twice.
+    static bool are_known_to_be_in_force() {
+#ifdef __x86_64__
+        return (_mm_getcsr() & ~_MM_EXCEPT_MASK) == _MM_MASK_MASK;
+#elif defined(__aarch64__)
+        femode_t fpcr = 0;
+        fegetmode(&fpcr);
+        return fpcr == 0;
+#else
+        return false;
+#endif
+    }
+
+    std::optional<femode_t> saved_;
 };
 
 }  // namespace qpchain

@@ -310,7 +310,7 @@ TEST_CASE(only_valid_operations_have_kernels) {
     std::printf("Instruction sets tested: up to %s\n", name_of(best_instruction_set()).data());
     int found = 0;
     for_each_kernel([&](Op, Element, Kernel) { ++found; });
-    EXPECT_EQUAL(found, 8 * 10 + 4 * 4 + 4 * 2 + 8 * 2);
+    EXPECT_EQUAL(found, 8 * 10 + 6 * 4 + 4 * 2 + 8 * 2);
 }
 
 // Bytes drawn from these few make many NaNs, zeros, subnormals and ties.

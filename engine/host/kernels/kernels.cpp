@@ -5,13 +5,16 @@
 #include "engine/host/kernels/kernels.hpp"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
 #include <utility>
 
+#include "engine/host/kernels/half_formats.hpp"
 #include "engine/host/kernels/scalar_kernels.hpp"
 #include "support/copy.hpp"
+#include "support/float_modes.hpp"
 
 #if __FINITE_MATH_ONLY__
 #error "The reduction kernels need NaNs and signed zeros: build without -ffast-math and -Ofast."
@@ -21,7 +24,8 @@ namespace qpchain {
 namespace kernels {
 namespace {
 
-// How an element lies in vector lanes. A pair's value is as wide as its index, the Lane.
+// How an element lies in vector lanes. A pair's value is as wide as its index, the Lane. A 16-bit
+// float lies in an integer lane, and its Value is its format.
 template <class L, std::size_t count = 1, class V = L>
 struct InLanes {
     using Lane = L;
@@ -42,19 +46,21 @@ template <class V>
 #ifdef __x86_64__
     return _mm_movemask_ps(__m128(mask)) != 0;
 #else
-    using Halves [[gnu::vector_size(register_bytes)]] = std::uint64_t;
-    return (Halves(mask)[0] | Halves(mask)[1]) != 0;
+    using Pair [[gnu::vector_size(register_bytes)]] = std::uint64_t;
+    return (Pair(mask)[0] | Pair(mask)[1]) != 0;
 #endif
 }
+using float16::narrow;
+using float16::widen;
 #include "engine/host/kernels/vector_kernels.inc"
 }  // namespace baseline
 
 #ifdef __x86_64__
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,f16c"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("avx2")
+#pragma GCC target("avx2,f16c")
 #endif
 namespace avx2 {
 constexpr std::size_t register_bytes = 32;
@@ -65,6 +71,16 @@ constexpr std::size_t register_bytes = 32;
 template <class V>
 [[gnu::always_inline]] inline bool has_nan(V v) {
     return _mm256_movemask_ps(__m256(v != v)) != 0;  // NOLINT(misc-redundant-expression)
+}
+using Float16s [[gnu::vector_size(register_bytes)]] = std::int16_t;
+using Floats [[gnu::vector_size(register_bytes)]] = float;
+[[gnu::always_inline]] inline Widened<Floats> widen(Float16 /*format*/, Float16s v) {
+    return {_mm256_cvtph_ps(_mm256_castsi256_si128(__m256i(v))),
+            _mm256_cvtph_ps(_mm256_extracti128_si256(__m256i(v), 1))};
+}
+[[gnu::always_inline]] inline Float16s narrow(Float16 /*format*/, Widened<Floats> v) {
+    return Float16s(_mm256_set_m128i(_mm256_cvtps_ph(v.second, _MM_FROUND_TO_NEAREST_INT),
+                                     _mm256_cvtps_ph(v.first, _MM_FROUND_TO_NEAREST_INT)));
 }
 #include "engine/host/kernels/vector_kernels.inc"
 }  // namespace avx2
@@ -119,6 +135,33 @@ Kernel for_integer(Operation operation, InstructionSet set) {
         case Operation::bor: return in_lanes<Operation::bor, Unsigned>(set);
         case Operation::lxor: return in_lanes<Operation::lxor, Unsigned>(set);
         case Operation::bxor: return in_lanes<Operation::bxor, Unsigned>(set);
+        default: return nullptr;
+    }
+}
+
+// CPUs differ in which conversions obey the modes, and in when they flush a result to zero.
+template <Kernel kernel>
+void in_default_modes(void* out, const void* left, const void* right, std::size_t count) {
+    const DefaultFloatModes modes;
+    kernel(out, left, right, count);
+}
+
+template <Operation op, class Layout>
+Kernel computing_halves([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+    if (set >= InstructionSet::avx2) return in_default_modes<avx2::Kernels::reduce<op, Layout>>;
+#endif
+    return in_default_modes<baseline::Kernels::reduce<op, Layout>>;
+}
+
+template <class Format>
+Kernel for_half(Operation operation, InstructionSet set) {
+    using Layout = InLanes<std::int16_t, 1, Format>;
+    switch (operation) {
+        case Operation::max: return in_lanes<Operation::max, Layout>(set);
+        case Operation::min: return in_lanes<Operation::min, Layout>(set);
+        case Operation::sum: return computing_halves<Operation::sum, Layout>(set);
+        case Operation::prod: return computing_halves<Operation::prod, Layout>(set);
         default: return nullptr;
     }
 }
@@ -189,6 +232,8 @@ constexpr ElementKernels by_element[] = {
     {4, for_integer<std::uint32_t>},
     {8, for_integer<std::int64_t>},
     {8, for_integer<std::uint64_t>},
+    {2, for_half<Float16>},
+    {2, for_half<Bfloat16>},
     {4, for_real<float>},
     {8, for_real<double>},
     {sizeof(long double), for_real<long double>},
@@ -211,6 +256,11 @@ static_assert(std::extent_v<decltype(by_element)> ==
 
 InstructionSet detect_instruction_set() {
 #ifdef __x86_64__
+    // Clang's builtin does not know F16C. A hypervisor may hide it from a CPU that has AVX2.
+    unsigned features = 0;
+    unsigned other = 0;
+    __get_cpuid(1, &other, &other, &features, &other);
+    if ((features & bit_F16C) == 0) return InstructionSet::baseline;
     // These also check that the operating system saves the registers.
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

@@ -20,6 +20,8 @@ enum class Element : std::uint8_t {
     uint32,
     int64,
     uint64,
+    float16,  // IEEE 754 binary16
+    bfloat16,
     float32,
     float64,
     long_double,
@@ -40,6 +42,7 @@ enum class Element : std::uint8_t {
 
 std::size_t size_of(Element element);
 
+// The baseline is SSE2 on x86-64, and NEON on Arm. `avx2` includes F16C.
 enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 
 std::string_view name_of(InstructionSet instructions);
@@ -55,6 +58,8 @@ InstructionSet best_instruction_set();
 // - a result that is NaN is the standard quiet NaN, and the padding of a long double is zero;
 // - max and min give NaN if either operand is one, and put -0 below +0;
 // - maxloc and minloc prefer a NaN to any number, and among equal values the lower index;
+// - a sum or a product of 16-bit floats is the exact result rounded to nearest, ties to even, with
+//   subnormals kept, whatever the thread's floating-point modes;
 // - a complex product is (ac - bd, ad + bc), each step rounded; as in C (Annex G), where both
 //   parts come out NaN, an infinite operand or an overflow still gives an infinity.
 Kernel find_kernel(Operation operation, Element element,

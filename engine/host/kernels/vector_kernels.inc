@@ -84,6 +84,8 @@ template <Operation op, class T>
     }
 }
 
+#include "engine/host/kernels/half_kernels.inc"
+
 // Right only where it gives no NaN.
 template <class T>
 [[gnu::always_inline]] inline Vector<T> multiply_complex(Vector<T> a, Vector<T> b) {
@@ -127,6 +129,8 @@ template <Operation op, class Layout, class T = typename Layout::Lane>
 [[gnu::always_inline]] inline Vector<T> combine(Vector<T> a, Vector<T> b) {
     if constexpr (op == Operation::maxloc || op == Operation::minloc)
         return locate<op, typename Layout::Value, T>(a, b);
+    else if constexpr (is_half<typename Layout::Value>)
+        return combine_halves<op, typename Layout::Value>(a, b);
     else if constexpr (std::is_integral_v<T>)
         return combine_integers<op, T>(a, b);
     else if constexpr (op == Operation::prod && Layout::lanes == 2)
@@ -170,7 +174,7 @@ void Kernels::reduce(void* out, const void* left, const void* right, std::size_t
     using T = typename Layout::Lane;
     constexpr std::size_t size = sizeof(T) * Layout::lanes;
     constexpr bool wide = !std::is_same_v<Kernels, baseline::Kernels>;
-    constexpr Kernel narrow = baseline::Kernels::reduce<op, Layout>;
+    constexpr Kernel at_ends = baseline::Kernels::reduce<op, Layout>;
     auto* const to = static_cast<std::byte*>(out);
     const auto* const a = static_cast<const std::byte*>(left);
     const auto* const b = static_cast<const std::byte*>(right);
@@ -178,11 +182,11 @@ void Kernels::reduce(void* out, const void* left, const void* right, std::size_t
     std::size_t at = 0;
 
     if constexpr (wide) {
-        if (bytes < register_bytes) return narrow(out, left, right, count);
+        if (bytes < register_bytes) return at_ends(out, left, right, count);
         // A store across two cache lines costs as much as two.
         const std::size_t head = -reinterpret_cast<std::uintptr_t>(out) % register_bytes / size;
         if (head != 0 && bytes >= 32 * register_bytes) {
-            narrow(out, left, right, head);
+            at_ends(out, left, right, head);
             at = head * size;
         }
     }
@@ -196,7 +200,7 @@ void Kernels::reduce(void* out, const void* left, const void* right, std::size_t
     }
     if constexpr (wide) {
         leave_wide_registers();
-        if (at < bytes) narrow(to + at, a + at, b + at, (bytes - at) / size);
+        if (at < bytes) at_ends(to + at, a + at, b + at, (bytes - at) / size);
     } else if constexpr (size < register_bytes) {
         for (; at < bytes; at += size) {
             store_combined<op, Layout, size>(to + at, a + at, b + at, load_element<Layout>(a + at),
