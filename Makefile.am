@@ -25,7 +25,9 @@ include chain/Makefile.inc
 include engine/Makefile.inc
 include collectives/Makefile.inc
 include core/Makefile.inc
+if COMPONENT
 include component/Makefile.inc
+endif
 include tools/Makefile.inc
 include bench/Makefile.inc
 if TESTS_ENABLED

@@ -1,59 +1,15 @@
-dnl Finds Open MPI and its internal headers.
-dnl Sets MPI_CPPFLAGS and MPI_LIBS for MPI programs, and OMPI_CPPFLAGS for the C glue.
+dnl Finds the internal headers of the Open MPI that $MPICC belongs to. Sets OMPI_CPPFLAGS for the C
+dnl glue, or else qpchain_why_no_component, which follows the word "because".
 AC_DEFUN([QPCHAIN_OMPI], [
-    AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=PREFIX],
-        [build for the Open MPI installed there (default: the one in PATH)])])
     AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=DIR],
         [take the internal headers that the installation lacks from this source tree])])
-    AC_ARG_VAR([MPICC], [Open MPI's C compiler wrapper])
-    AC_ARG_VAR([MPIRUN], [Open MPI's launcher])
-    AS_CASE([$with_ompi],
-        [''|yes], [qpchain_ompi_path=$PATH],
-        [no], [AC_MSG_ERROR([qpchain is a part of Open MPI, and cannot be built without it])],
-        [qpchain_ompi_path=`cd "$with_ompi/bin" 2>/dev/null && pwd` ||
-            AC_MSG_ERROR([--with-ompi: there is no folder $with_ompi/bin])])
-    QPCHAIN_OMPI_PROGRAM([MPICC], [mpicc])
-    QPCHAIN_OMPI_PROGRAM([MPIRUN], [mpirun])
-    AS_IF([test -n "$MPICC"], [
-        MPI_CPPFLAGS=-DOMPI_SKIP_MPICXX
-        for dir in `"$MPICC" --showme:incdirs`; do
-            MPI_CPPFLAGS="$MPI_CPPFLAGS -isystem $dir"
-        done
-        MPI_LIBS=`"$MPICC" --showme:link`
-        QPCHAIN_OMPI_RELEASE
+    qpchain_ompi_release=${MPI_NAME@%:@Open MPI }
+    AS_CASE([$MPI_NAME], ["Open MPI 4.1."*|"Open MPI 5.0."*], [
         QPCHAIN_OMPI_HEADERS
         QPCHAIN_PMIX_COMPONENTS
-    ], [test "$qpchain_ompi_path" = "$PATH"],
-        [QPCHAIN_MISSING([Open MPI (or pass --with-ompi=PREFIX)], [libopenmpi-dev], [openmpi-devel])],
-        [AC_MSG_ERROR([--with-ompi: Open MPI's mpicc is not in $qpchain_ompi_path])])
-    AC_SUBST([MPI_CPPFLAGS])
-    AC_SUBST([MPI_LIBS])
+        QPCHAIN_OMPI_ATOMICS
+    ], [qpchain_why_no_component="it needs Open MPI 4.1 or 5.0, and $MPICC is of $MPI_NAME."])
     AC_SUBST([OMPI_CPPFLAGS])
-    QPCHAIN_OMPI_ATOMICS
-])
-
-dnl QPCHAIN_OMPI_PROGRAM(VARIABLE, NAME): from the first folder that has Open MPI's mpicc. So a
-dnl loaded module wins over Debian's mpicc.openmpi, and that over an mpicc of MPICH's.
-AC_DEFUN([QPCHAIN_OMPI_PROGRAM], [
-    AC_MSG_CHECKING([for Open MPI's $2])
-    qpchain_saved_ifs=$IFS
-    IFS=:
-    for dir in $qpchain_ompi_path; do
-        for suffix in .openmpi ''; do
-            AS_IF([test -z "$$1" && "$dir/mpicc$suffix" --showme:version 2>&1 | grep -q 'Open MPI'],
-                [$1=$dir/$2$suffix])
-        done
-    done
-    IFS=$qpchain_saved_ifs
-    AC_MSG_RESULT([${$1:-no}])
-])
-
-AC_DEFUN([QPCHAIN_OMPI_RELEASE], [
-    AC_MSG_CHECKING([which release of Open MPI that is])
-    qpchain_ompi_release=`"$MPICC" --showme:version 2>&1 | sed -n 's/.*Open MPI \(@<:@0-9.@:>@*\).*/\1/p'`
-    AC_MSG_RESULT([${qpchain_ompi_release:-none}])
-    AS_CASE([$qpchain_ompi_release], [4.1.*|5.0.*], [],
-        [AC_MSG_ERROR([qpchain needs Open MPI 4.1 or 5.0, and $MPICC is of ${qpchain_ompi_release:-another MPI}. Name another with --with-ompi=PREFIX.])])
 ])
 
 dnl An installation's own headers come first, and the source tree only fills the gaps.
@@ -84,8 +40,8 @@ AC_DEFUN([QPCHAIN_OMPI_HEADERS], [
             [qpchain_step="Nothing in it needs configuring or building."],
             [qpchain_step="Run its ./configure (not make) with the options that
        \`ompi_info --config | grep 'Configure command'\` shows, and the same compilers."])
-        qpchain_missing="$qpchain_missing
-  Open MPI's internal headers ($qpchain_complaint):
+        qpchain_why_no_component="Open MPI's internal headers are missing
+  ($qpchain_complaint). To build it:
     1. Unpack the source of Open MPI $qpchain_ompi_release, exactly that release. For a Debian or Ubuntu
        package, \`apt-get source openmpi\` does so.
     2. $qpchain_step
