@@ -2,6 +2,8 @@ noinst_LTLIBRARIES += libsupport.la
 libsupport_la_SOURCES = \
     support/bytes.hpp \
     support/copy.hpp \
+    support/cpu.hpp \
+    support/device_barriers.hpp \
     support/error.hpp \
     support/fifo.hpp \
     support/file_descriptor.hpp \

@@ -18,6 +18,8 @@ using Blob = std::vector<std::byte>;
 inline constexpr std::size_t KiB = 1024;
 inline constexpr std::size_t MiB = 1024 * KiB;
 inline constexpr std::size_t GiB = 1024 * MiB;
+// The shortest of any processor, so the unit of layouts and the stride of prefetches. For keeping
+// writers apart, see support/cpu.hpp.
 inline constexpr std::size_t cache_line = 64;
 
 // A structure with padding would send uninitialised bytes.

@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "support/bytes.hpp"
+#include "support/cpu.hpp"
 
 namespace qpchain {
 
@@ -13,8 +13,8 @@ class Pages {
 public:
     Pages() = default;
     explicit Pages(std::size_t bytes)
-        : bytes_(round_up(bytes, page)),
-          memory_(static_cast<std::byte*>(operator new (bytes_, std::align_val_t{page}))) {}
+        : bytes_(round_up(bytes, page_size())),
+          memory_(static_cast<std::byte*>(operator new (bytes_, std::align_val_t{page_size()}))) {}
     Pages(Pages&& other) noexcept { *this = std::move(other); }
     Pages& operator=(Pages&& other) noexcept {
         std::swap(bytes_, other.bytes_);
@@ -34,11 +34,9 @@ public:
     }
 
 private:
-    static constexpr std::size_t page = 4 * KiB;
-
     struct Release {
         void operator()(std::byte* memory) const {
-            operator delete (memory, std::align_val_t{page});
+            operator delete (memory, std::align_val_t{page_size()});
         }
     };
 

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,11 +12,13 @@
 #include <fstream>
 #include <limits>
 
+#include "support/cpu.hpp"
+
 namespace qpchain {
 namespace {
 
 std::uint64_t unbacked_bytes_between(std::uintptr_t begin, std::uintptr_t end) {
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::size_t page = page_size();
     std::uint64_t unbacked = 0;
     std::array<unsigned char, 4096> states{};
     for (std::uintptr_t at = begin; at < end; at += states.size() * page) {

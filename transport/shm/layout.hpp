@@ -11,13 +11,11 @@
 #include <bit>
 #include <cstdint>
 
+#include "support/cpu.hpp"
 #include "transport/shm/slot_cursor.hpp"
 #include "transport/transport.hpp"
 
 namespace qpchain::shm {
-
-// Processors fetch lines in pairs, so data with different writers stays this far apart.
-inline constexpr std::size_t line_pair = 2 * cache_line;
 
 // Stamp::buffer is a pool buffer, first_ping_pong plus a ping-pong buffer, or this.
 inline constexpr std::uint32_t no_buffer = Stamp::in_slot;
@@ -28,7 +26,7 @@ struct SizeClass {
 };
 
 // The longer has room for a header beside a round payload.
-inline constexpr std::array<SizeClass, 2> size_classes{{{8 * KiB, 48}, {32 * KiB + line_pair, 16}}};
+inline constexpr std::array<SizeClass, 2> size_classes{{{8 * KiB, 48}, {32 * KiB + 128, 16}}};
 inline constexpr std::uint32_t pool_buffers = size_classes[0].buffers + size_classes[1].buffers;
 inline constexpr std::uint32_t longest_message = size_classes[1].bytes;
 
@@ -56,8 +54,8 @@ inline constexpr std::size_t ping_pong_budget = 2112 * KiB;
 // ping-pong buffers.
 struct RingShape {
     explicit RingShape(const QpAttributes& attributes)
-        : slot_bytes(round_up(sizeof(Stamp) + std::max<std::size_t>(attributes.inline_bytes, 1),
-                              line_pair)),
+        : slot_bytes(
+              round_up(sizeof(Stamp) + std::max<std::size_t>(attributes.inline_bytes, 1), spacing)),
           slots(attributes.receive_depth),
           message_bytes(attributes.bulk ? longest_message
                                         : std::min(attributes.buffer_bytes, longest_message)) {}
@@ -68,12 +66,15 @@ struct RingShape {
         return message_bytes > 16 * KiB ? most_ping_pongs / 4 : most_ping_pongs;
     }
     std::size_t slot_capacity() const { return slot_bytes - sizeof(Stamp); }
-    std::size_t end_of_slots() const { return line_pair + slots * slot_bytes; }
+    std::size_t first_slot() const { return spacing; }
+    std::size_t end_of_slots() const { return first_slot() + slots * slot_bytes; }
     std::size_t ping_pong_offset(std::uint32_t ping_pong) const {
-        return end_of_slots() + ping_pong * round_up(message_bytes, line_pair);
+        return end_of_slots() + ping_pong * round_up(message_bytes, spacing);
     }
     std::size_t bytes() const { return ping_pong_offset(ping_pongs); }
 
+    // The count, each slot and each ping-pong buffer begin on a multiple of this.
+    std::size_t spacing = false_sharing_bytes();
     std::size_t slot_bytes;
     std::size_t slots;
     std::uint32_t message_bytes;

@@ -12,6 +12,7 @@ namespace {
 
 struct RingAddress {
     std::uint64_t offset;
+    std::uint64_t spacing;
     std::uint64_t slots;
     std::uint64_t slot_bytes;
     std::uint64_t ping_pongs;
@@ -52,7 +53,7 @@ IncomingRing::~IncomingRing() {
 RingPair::RingPair(const QpAttributes& attributes, const IncomingRing& incoming,
                    const Neighbour& neighbour, BufferPool& pool)
     : shape_(incoming.shape()), incoming_(incoming), neighbour_(neighbour), pool_(pool) {
-    in_.start(incoming.memory().data() + line_pair, shape_.slots, shape_.slot_bytes);
+    in_.start(incoming.memory().data() + shape_.first_slot(), shape_.slots, shape_.slot_bytes);
     // Even an empty receive is a slot.
     max_send_bytes_ = shape_.message_bytes > 0 ? shape_.message_bytes
                                                : static_cast<std::uint32_t>(shape_.slot_capacity());
@@ -64,15 +65,15 @@ RingPair::~RingPair() {
 }
 
 Blob RingPair::address() const {
-    return blob_of(RingAddress{incoming_.memory().offset(), shape_.slots, shape_.slot_bytes,
-                               shape_.ping_pongs});
+    return blob_of(RingAddress{incoming_.memory().offset(), shape_.spacing, shape_.slots,
+                               shape_.slot_bytes, shape_.ping_pongs});
 }
 
 void RingPair::connect(Bytes peer_address) {
     const auto ring = take<RingAddress>(peer_address);
-    if (!ring || !peer_address.empty() || ring->slots != shape_.slots ||
-        ring->slot_bytes != shape_.slot_bytes || ring->offset < pool_bytes ||
-        ring->ping_pongs > most_ping_pongs) {
+    if (!ring || !peer_address.empty() || ring->spacing != shape_.spacing ||
+        ring->slots != shape_.slots || ring->slot_bytes != shape_.slot_bytes ||
+        ring->offset < pool_bytes || ring->ping_pongs > most_ping_pongs) {
         throw Error("the peer's ring address is malformed");
     }
     RingShape theirs = shape_;
@@ -80,7 +81,7 @@ void RingPair::connect(Bytes peer_address) {
     // Opened anew each time: a descriptor held for every neighbour would eat the process's limit.
     outgoing_ = Mapping(open_peer_segment(neighbour_.process, neighbour_.descriptor), ring->offset,
                         theirs.bytes(), true);
-    out_.start(outgoing_.data() + line_pair, shape_.slots, shape_.slot_bytes);
+    out_.start(outgoing_.data() + shape_.first_slot(), shape_.slots, shape_.slot_bytes);
     if (!neighbour_.memcheck)
         ping_pongs_.start(incoming_.memory().data(), shape_, outgoing_.data(), theirs);
     loans_.finished = reinterpret_cast<const SharedWord*>(outgoing_.data());

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "support/cpu.hpp"
 #include "support/error.hpp"
 #include "support/limits.hpp"
 #include "support/text.hpp"
@@ -17,7 +18,7 @@ constexpr std::uint64_t address_space_left_to_others = 32 * MiB;
 }  // namespace
 
 std::size_t round_to_pages(std::size_t bytes) {
-    return round_up(bytes, static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
+    return round_up(bytes, page_size());
 }
 
 Mapping::Mapping(const FileDescriptor& file, std::uint64_t offset, std::size_t bytes, bool writable)

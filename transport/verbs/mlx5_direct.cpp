@@ -1,5 +1,7 @@
 #include "transport/verbs/mlx5_direct.hpp"
 
+#include "support/device_barriers.hpp"
+
 namespace qpchain::verbs {
 namespace {
 
@@ -11,43 +13,6 @@ constexpr std::size_t consumed_word = 0;
 constexpr std::size_t arm_word = 1;
 constexpr std::size_t arm_register = 0x20;
 
-// C++ fences order memory among CPUs only. These order it against a device: stores to memory
-// before later ones, loads from memory before later accesses, and all stores before and after
-// one to a write-combining register.
-#if defined(__x86_64__)
-void order_stores() {
-    asm volatile("" ::: "memory");
-}
-void order_loads() {
-    asm volatile("lfence" ::: "memory");
-}
-void flush_stores() {
-    asm volatile("sfence" ::: "memory");
-}
-#elif defined(__aarch64__)
-void order_stores() {
-    asm volatile("dsb st" ::: "memory");
-}
-void order_loads() {
-    asm volatile("dsb ld" ::: "memory");
-}
-void flush_stores() {
-    asm volatile("dsb st" ::: "memory");
-}
-#elif defined(__powerpc64__)
-void order_stores() {
-    asm volatile("sync" ::: "memory");
-}
-void order_loads() {
-    asm volatile("lwsync" ::: "memory");
-}
-void flush_stores() {
-    asm volatile("sync" ::: "memory");
-}
-#else
-#error "no device barriers for this architecture: configure --without-mlx5"
-#endif
-
 void store_record(__be32* word, std::uint32_t value) {
     *static_cast<volatile __be32*>(word) = htobe32(value);
 }
@@ -55,9 +20,9 @@ void store_record(__be32* word, std::uint32_t value) {
 // The first flush puts the doorbell record ahead of the register. The second empties this CPU's
 // write-combining buffer, so the store is not delayed, nor overtaken by one from another thread.
 void store_register(void* place, std::uint64_t raw) {
-    flush_stores();
+    flush_device_writes();
     *static_cast<volatile std::uint64_t*>(place) = raw;
-    flush_stores();
+    flush_device_writes();
 }
 
 template <class Segment>
@@ -116,7 +81,7 @@ const mlx5_cqe64* Mlx5CompletionQueue::next_entry() const {
     if (op_own >> 4 == MLX5_CQE_INVALID || ((op_own & MLX5_CQE_OWNER_MASK) != 0) != odd_lap) {
         return nullptr;
     }
-    order_loads();
+    from_device_barrier();
     return entry;
 }
 
@@ -143,7 +108,7 @@ int Mlx5CompletionQueue::poll(std::span<ibv_wc> found) {
         }
     }
     if (consumed_ != before) {
-        order_loads();  // the device may overwrite the entries once it sees this
+        from_device_barrier();  // the device may overwrite the entries once it sees this
         store_record(layout_.dbrec + consumed_word, consumed_ & low_24_bits);
     }
     return static_cast<int>(count);
@@ -241,7 +206,7 @@ inline void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, 
 // that are made here, one at a time. A device that gets the copy in parts reads the ring instead.
 inline void Mlx5Poster::copy_to_register(std::uint32_t blocks) const {
     auto* target = reinterpret_cast<volatile std::uint64_t*>(register_ + register_offset_);
-    flush_stores();
+    flush_device_writes();
     for (std::uint32_t block = last_start_; block != last_start_ + blocks; ++block) {
         const std::byte* source = ring_ + std::size_t{block & block_mask_} * MLX5_SEND_WQE_BB;
 #pragma GCC unroll 8
@@ -251,12 +216,12 @@ inline void Mlx5Poster::copy_to_register(std::uint32_t blocks) const {
             *target++ = word;
         }
     }
-    flush_stores();
+    flush_device_writes();
 }
 
 int Mlx5Poster::ring(bool signal_last) {
     if (signal_last) last_->fm_ce_se |= MLX5_WQE_CTRL_CQ_UPDATE;
-    order_stores();  // the device may read the entries as soon as the record covers them
+    to_device_barrier();  // the device may read the entries as soon as the record covers them
     store_record(doorbell_record_, produced_ & 0xffff);
     const std::uint32_t blocks = produced_ - rung_;
     if (last_start_ == rung_ && blocks * MLX5_SEND_WQE_BB <= register_bytes_) {
