@@ -46,6 +46,7 @@ EXTRA_DIST += engine/host/protocols
 
 noinst_LTLIBRARIES += libkernels.la
 libkernels_la_SOURCES = \
+    engine/host/kernels/half_formats.hpp engine/host/kernels/half_kernels.inc \
     engine/host/kernels/kernels.cpp \
     engine/host/kernels/kernels.hpp \
     engine/host/kernels/scalar_kernels.hpp \
