@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include "support/cpu.hpp"
+
 namespace qpchain {
 namespace {
 
@@ -127,6 +129,8 @@ Outcome Engine::run_scheduled(Guard& guard, Plan& plan, const Operands& operands
                    carries_data_oob_.load(std::memory_order_relaxed)) {
             runtime_.progress();
             if (idle % idle_passes_between_yields == 0) sched_yield();
+        } else {
+            spin_hint();
         }
     }
     return call.outcome();

@@ -7,6 +7,7 @@
 #include "engine/host/eager_message.hpp"
 #include "qp-setup/roles/barrier.hpp"
 #include "qp-setup/roles/regular.hpp"
+#include "support/cpu.hpp"
 
 namespace qpchain {
 
@@ -103,6 +104,9 @@ private:
                 if (channel.queue_pair().matches_tags()) return false;
                 state_.network.poll(*transport);
                 left -= cost_of_a_device_poll - 1;
+            } else {
+                spin_hint();
+                left -= spin_hint_cost;
             }
         }
         spins_ = left;
@@ -244,6 +248,7 @@ private:
             }
             state_.count_stall(state_.call_serial);
             if (spins_ < cost_of_a_device_poll) return stop_at(each, 0, false, true);
+            spin_hint();
         }
     }
 
@@ -255,7 +260,9 @@ private:
         std::uint32_t flag = NodeBoard::none;
         std::uint32_t left = spins_;
         for (; (flag = board.find(each.index, address)) == NodeBoard::none; --left) {
-            if (left == 0) return stop_at(each, 0, false, true);
+            if (left <= spin_hint_cost) return stop_at(each, 0, false, true);
+            spin_hint();
+            left -= spin_hint_cost;
         }
         spins_ = left;
         const std::byte* payload =

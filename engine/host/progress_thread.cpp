@@ -11,6 +11,7 @@
 #include <csignal>
 #include <ctime>
 
+#include "support/cpu.hpp"
 #include "support/error.hpp"
 
 namespace qpchain {
@@ -152,6 +153,7 @@ void ProgressThread::serve() {
             rest(has_processor_ ? 5 * shortest_nap_us : longest_nap_us, starts_seen);
         } else if (now - last_event < spin_us) {
             if (!has_processor_) sched_yield();
+            spin_hint();
         } else if (work_.arm(descriptors_)) {
             if (rest(nap, starts_seen)) last_event = monotonic_microseconds();
             nap = std::min(nap + nap / 2, longest_nap_us);
