@@ -1,6 +1,7 @@
 # What the `qpchain` command needs too.
 noinst_LTLIBRARIES += libsettings.la
 libsettings_la_SOURCES = \
+    core/priority.hpp \
     core/settings.cpp \
     core/settings.hpp \
     core/thread_placement.cpp \
@@ -18,6 +19,7 @@ libcore_la_SOURCES = \
     core/binding.hpp \
     core/context.cpp \
     core/context.hpp \
+    core/front_end.hpp \
     core/mpi_library.hpp \
     core/plan_cache.hpp \
     core/process_group.cpp \

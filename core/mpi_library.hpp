@@ -64,6 +64,9 @@ public:
 class Communicator {
 public:
     struct Identity {
+        // In a context: no other communicator of the job has had it, or will.
+        static constexpr std::uint64_t never_reused = std::uint64_t{1} << 63;
+
         // The same on all its ranks, and different for any two that are alive on the same group.
         std::uint64_t context = 0;
         // Communicators that are alive at once and equal in this have the same ranks.

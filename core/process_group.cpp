@@ -45,6 +45,7 @@ const std::shared_ptr<const Topology>& GroupTable::topology_of(ProcessGroup& gro
 
 std::uint64_t GroupTable::name_communicator(std::uint64_t context, const ProcessGroup& group) {
     const std::uint64_t name = mix(group.hash, context);
+    if ((context & Communicator::Identity::never_reused) != 0) return name;
     return mix(name, context_uses_[name]++);
 }
 

@@ -89,10 +89,12 @@ void UserBuffer::describe_blocks(const qpchain_buffer& buffer, std::vector<Block
     const qpchain_blocks& arrays = buffer.blocks != nullptr ? *buffer.blocks : no_arrays;
     std::optional<qpchain_handle> described;
     qpchain_type_layout layout{};
-    std::ptrdiff_t elements_before = 0;
+    std::size_t elements_before = 0;
     for (std::size_t i = 0; i < blocks.size(); ++i) {
-        const int count = arrays.counts != nullptr ? arrays.counts[i] : buffer.count;
-        const std::ptrdiff_t position = std::exchange(elements_before, elements_before + count);
+        const std::size_t count = buffer.blocks != nullptr ? qpchain_count_at(&arrays, i)
+                                                           : static_cast<std::size_t>(buffer.count);
+        const auto position =
+            static_cast<std::ptrdiff_t>(std::exchange(elements_before, elements_before + count));
         blocks[i] = {};
         if (count == 0 || (neighbours != nullptr && (*neighbours)[i] == no_rank)) continue;
         const qpchain_handle type = arrays.types != nullptr ? arrays.types[i] : buffer.type;
@@ -101,8 +103,7 @@ void UserBuffer::describe_blocks(const qpchain_buffer& buffer, std::vector<Block
         if (arrays.displacements != nullptr) displacement = arrays.displacements[i];
         if (arrays.wide_displacements != nullptr) displacement = arrays.wide_displacements[i];
         if (arrays.types == nullptr) displacement *= layout.extent;
-        blocks[i].bytes =
-            add(buffer.address, displacement, static_cast<std::size_t>(count), type, layout);
+        blocks[i].bytes = add(buffer.address, displacement, count, type, layout);
     }
     place(buffer.address, blocks);
 }

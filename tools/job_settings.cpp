@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "component/priority.hpp"
+#include "core/priority.hpp"
 #include "tools/subcommands.hpp"
 
 namespace qpchain::tools {
