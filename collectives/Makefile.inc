@@ -8,6 +8,7 @@ libcollectives_la_SOURCES = \
     collectives/builders/barrier.cpp \
     collectives/builders/bcast.cpp \
     collectives/builders/builders.hpp \
+    collectives/builders/direct.cpp \
     collectives/builders/gather_scatter.cpp \
     collectives/builders/neighbor.cpp \
     collectives/builders/node_alltoall.cpp \
@@ -22,6 +23,8 @@ libcollectives_la_SOURCES = \
     collectives/model/cost_model.hpp \
     collectives/model/estimates.cpp \
     collectives/model/estimates.hpp \
+    collectives/offload.cpp \
+    collectives/offload.hpp \
     collectives/patterns/allgathers.cpp \
     collectives/patterns/allgathers.hpp \
     collectives/patterns/butterfly.cpp \
@@ -54,6 +57,10 @@ libinspect_la_SOURCES = \
     collectives/inspect/explain.hpp \
     collectives/inspect/machine.cpp \
     collectives/inspect/machine.hpp \
+    collectives/inspect/nic_model.cpp \
+    collectives/inspect/nic_model.hpp \
+    collectives/inspect/nic_report.cpp \
+    collectives/inspect/nic_report.hpp \
     collectives/inspect/scenario.cpp \
     collectives/inspect/scenario.hpp \
     collectives/inspect/simulate.cpp \

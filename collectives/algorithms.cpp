@@ -21,6 +21,7 @@ constexpr auto algorithm_table = [] {
         {C::barrier, "dissemination", barrier_dissemination},
         {C::barrier, "hierarchical", barrier_hierarchical},
         {C::barrier, "node_tree", barrier_node_tree, cost::barrier_node_tree},
+        {C::barrier, "direct", barrier_direct},
 
         {C::bcast, "knomial", bcast_knomial},
         {C::bcast, "pipelined", bcast_pipelined},
@@ -28,6 +29,7 @@ constexpr auto algorithm_table = [] {
         {C::bcast, "hierarchical", bcast_hierarchical},
         {C::bcast, "node_tree", bcast_node_tree, cost::bcast_node_tree},
         {C::bcast, "node_slices", bcast_node_slices, cost::bcast_node_slices},
+        {C::bcast, "direct", bcast_direct},
 
         {C::reduce, "binomial", reduce_binomial, cost::reduce_binomial},
         {C::reduce, "knomial", reduce_knomial, nullptr, Order::by_rank},
@@ -37,6 +39,7 @@ constexpr auto algorithm_table = [] {
         {C::reduce, "hierarchical", reduce_hierarchical, nullptr, Order::by_node},
         {C::reduce, "node_tree", reduce_node_tree, cost::reduce_node_tree, Order::by_node},
         {C::reduce, "node_slices", reduce_node_slices, cost::reduce_node_slices, Order::any},
+        {C::reduce, "direct", reduce_direct},
 
         {C::allreduce, "recursive_doubling", allreduce_recursive_doubling,
          cost::allreduce_recursive_doubling},
@@ -48,6 +51,8 @@ constexpr auto algorithm_table = [] {
         {C::allreduce, "node_tree", allreduce_node_tree, cost::allreduce_node_tree, Order::by_node},
         {C::allreduce, "node_slices", allreduce_node_slices, cost::allreduce_node_slices,
          Order::any},
+        {C::allreduce, "direct", allreduce_direct},
+        {C::allreduce, "bruck", allreduce_bruck},
 
         {C::gather, "linear", gather_linear},
         {C::gather, "knomial", gather_knomial},

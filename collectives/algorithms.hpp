@@ -108,6 +108,8 @@ struct Choice {
     std::string_view reason;  // static text
 };
 
+// Null unless a rule names an algorithm that can serve the call.
+const Algorithm* set_by_parameter(const Call& call, const AlgorithmRules& rules);
 // Depends only on what is equal on all ranks, and always finds an algorithm that can serve.
 Choice choose(const Call& call, const AlgorithmRules& rules);
 

@@ -35,6 +35,17 @@ Choice default_choice(const Call& call) {
     return {best, "the least estimated time"};
 }
 
+// Null if no rule matches, or the first that does says `auto`.
+const Algorithm* named_by_rule(const Call& call, const AlgorithmRules& rules) {
+    const std::uint64_t bytes = message_bytes(call);
+    for (const Rule& rule : rules[call.collective]) {
+        if (rule.bytes.contains(bytes) &&
+            rule.ranks.contains(static_cast<std::uint64_t>(call.size)))
+            return rule.algorithm;
+    }
+    return nullptr;
+}
+
 }  // namespace
 
 bool ranks_agree_on_bytes(Collective collective) {
@@ -54,22 +65,20 @@ std::uint64_t message_bytes(const Call& call) {
     return ranks_agree_on_bytes(call.collective) ? call.bytes : 0;
 }
 
+const Algorithm* set_by_parameter(const Call& call, const AlgorithmRules& rules) {
+    const Algorithm* named = named_by_rule(call, rules);
+    return named != nullptr && can_serve(*named, call) ? named : nullptr;
+}
+
 Choice choose(const Call& call, const AlgorithmRules& rules) {
-    const std::uint64_t bytes = message_bytes(call);
-    for (const Rule& rule : rules[call.collective]) {
-        if (!rule.bytes.contains(bytes) ||
-            !rule.ranks.contains(static_cast<std::uint64_t>(call.size))) {
-            continue;
-        }
-        if (!rule.algorithm) break;
-        if (can_serve(*rule.algorithm, call)) return {rule.algorithm, "set by parameter"};
-        return {default_choice(call).algorithm,
-                call.reproducible
-                    ? "the algorithm set by parameter does not follow the reproducible tree"
-                    : "the algorithm set by parameter does not keep the rank order that a "
-                      "non-commutative operation needs"};
-    }
-    return default_choice(call);
+    const Algorithm* named = named_by_rule(call, rules);
+    if (named == nullptr) return default_choice(call);
+    if (can_serve(*named, call)) return {named, "set by parameter"};
+    return {default_choice(call).algorithm,
+            call.reproducible
+                ? "the algorithm set by parameter does not follow the reproducible tree"
+                : "the algorithm set by parameter does not keep the rank order that a "
+                  "non-commutative operation needs"};
 }
 
 }  // namespace qpchain

@@ -14,6 +14,7 @@ Prints the algorithm that a call would use, why, and one rank's chain.
 
   qpchain explain allreduce --ranks 6 --bytes 1M --nodes 2 --rank 0
   qpchain explain bcast --ranks 8 --format dot | dot -Tsvg > bcast.svg
+  qpchain explain allgather_init --ranks 4 --nic gate
 )";
 
 constexpr std::string_view simulate_synopsis = R"(Usage: qpchain simulate COLLECTIVE [OPTION...]
@@ -47,6 +48,13 @@ public:
                   non_commutative_);
         line.flag("--reproducible", "in reproducible mode", scenario_.reproducible);
         line.text("-a --algorithm NAME", "this algorithm only", algorithm_name_);
+        line.value("--nic MECHANISM",
+                   "with coll_qpchain_offload nic, on devices with gate or wait-on-data",
+                   [this](std::string_view text) {
+                       nic_.mechanism = mechanisms[parse_choice(
+                           text, {mechanism_names.begin(), mechanism_names.end()})];
+                       return std::string(text);
+                   });
     }
 
     // False if the help was asked for.
@@ -56,6 +64,9 @@ public:
         if (operands->empty()) throw UsageError("name a collective: " + join(collective_names));
         job_.require_valid();
         scenario_.collective = parse_collective(operands->front());
+        // Every RC device has the gate.
+        if (!nic_.mechanism && settings().engine.offload == Offload::nic)
+            nic_.mechanism = Mechanism::gate;
         scenario_.commutative = !non_commutative_;
         scenario_.network = settings().network;
         scenario_.reproducible = scenario_.reproducible || settings().reproducible;
@@ -75,22 +86,31 @@ public:
 
     const Scenario& scenario() const { return scenario_; }
     const Settings& settings() const { return job_.settings(); }
+    const NicScenario& nic() const { return nic_; }
+    AlgorithmRules rules() const {
+        AlgorithmRules rules = settings().algorithms;
+        if (algorithm_ != nullptr) rules[scenario_.collective] = {{algorithm_}};
+        return rules;
+    }
     // Null unless one was named.
     const Algorithm* algorithm() const { return algorithm_; }
 
 private:
-    // All three forms of a collective have the same chain.
-    static Collective parse_collective(const std::string& name) {
+    // The form matters only to a NIC.
+    Collective parse_collective(const std::string& name) {
         for (std::size_t index = 0; index < collective_count; ++index)
             for (const Form form : {Form::nonblocking, Form::persistent})
-                if (lower_case(name) == name_of(static_cast<Collective>(index), form))
+                if (lower_case(name) == name_of(static_cast<Collective>(index), form)) {
+                    nic_.form = form;
                     return static_cast<Collective>(index);
+                }
         return static_cast<Collective>(
             parse_operand(name, {collective_names.begin(), collective_names.end()}));
     }
 
     JobSettings job_;
     Scenario scenario_{};
+    NicScenario nic_;
     bool non_commutative_ = false;
     std::string algorithm_name_;
     const Algorithm* algorithm_ = nullptr;
@@ -122,9 +142,7 @@ int explain_command(const Words& words) {
 
     if (rank >= call.scenario().ranks)
         throw UsageError(cat("--rank must be below the ", call.scenario().ranks, " ranks"));
-    AlgorithmRules rules = call.settings().algorithms;
-    if (call.algorithm() != nullptr) rules[call.scenario().collective] = {{call.algorithm()}};
-    print(explain(call.scenario(), rank, rules, format));
+    print(explain(call.scenario(), rank, call.rules(), format, call.nic()));
     return 0;
 }
 
@@ -146,6 +164,8 @@ int simulate_command(const Words& words) {
     const ConnectionCost cost{shm_bytes_per_peer(call.settings()),
                               device_bytes_per_peer(call.settings().table, call.scenario().ranks)};
     print(simulation_report(call.scenario(), machine, cost, call.algorithm()));
+    if (call.nic().mechanism)
+        print(nic_prediction_text(call.scenario(), call.nic(), call.rules(), machine));
     return 0;
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "chain/builder/region.hpp"
-#include "chain/chain.hpp"
+#include "chain/nic/work_graph.hpp"
 
 namespace qpchain {
 
@@ -42,6 +42,13 @@ struct Contract {
 
 // Makes all the checks below. Each throws an Error that names the rank, the task and the fault.
 void check_chains(std::span<const Chain> chains, const Contract& contract);
+
+// The same for a series of calls compiled for a NIC, each with its contract, of which a host has at
+// most `window` posted at once. Beyond check_chains on their lowered chains: the in-order queues
+// cannot deadlock, nothing is written before its target is free or read before it has come, no call
+// ends before all its data has, and no counter moves on while it is awaited.
+void check_programs(std::span<const WorkGraph::Programs> calls,
+                    std::span<const Contract* const> contracts, std::uint32_t window);
 
 namespace check {
 

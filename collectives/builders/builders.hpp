@@ -12,6 +12,10 @@ using namespace patterns;
 
 // Transfers that the root of a gather or a scatter keeps active.
 inline constexpr std::size_t active_at_root = 16;
+// The limits of the algorithms in direct.cpp.
+inline constexpr Rank most_direct_ranks = 64;
+inline constexpr Rank most_gathered_ranks = 256;
+inline constexpr std::uint64_t most_gathered_input = 4096;
 
 void barrier_recursive_doubling(ChainBuilder& chain, const Call& call);
 void barrier_recursive_k_ing(ChainBuilder& chain, const Call& call);
@@ -59,6 +63,12 @@ void exscan_pipelined(ChainBuilder& chain, const Call& call);
 
 void neighbor_allgather_direct(ChainBuilder& chain, const Call& call);
 void neighbor_alltoall_direct(ChainBuilder& chain, const Call& call);
+
+void barrier_direct(ChainBuilder& chain, const Call& call);
+void bcast_direct(ChainBuilder& chain, const Call& call);
+void reduce_direct(ChainBuilder& chain, const Call& call);
+void allreduce_direct(ChainBuilder& chain, const Call& call);
+void allreduce_bruck(ChainBuilder& chain, const Call& call);
 
 void barrier_node_tree(ChainBuilder& chain, const Call& call);
 void bcast_node_tree(ChainBuilder& chain, const Call& call);

@@ -110,19 +110,26 @@ std::string chain_as_dot(const Chain& chain, const std::string& title) {
 }  // namespace
 
 std::string explain(const Scenario& scenario, Rank rank, const AlgorithmRules& rules,
-                    ExplainFormat format) {
+                    ExplainFormat format, const NicScenario& nic) {
     const Call call = call_of(scenario, topology_of(scenario), rank);
-    const Choice choice = choose(call, rules);
-    const Chain chain =
-        choice.algorithm->build != nullptr ? build_chain(call, *choice.algorithm) : Chain();
+    const NicChoice offload = agreed_choice(scenario, nic, rank, rules);
+    const Choice choice =
+        offload.program ? Choice{offload.algorithm, offload.reason} : choose(call, rules);
+    Chain chain = offload.program ? offload.program->chain : Chain();
+    if (!offload.program && choice.algorithm->build != nullptr)
+        chain = build_chain(call, *choice.algorithm);
     if (format == ExplainFormat::dot) {
         return chain_as_dot(chain, cat(describe(scenario), ": ", choice.algorithm->name, ", rank ",
                                        rank, "\\n", choice.reason));
     }
+    const std::string executor =
+        offload.program ? cat("executor: nic, by ", name_of(offload.program->mechanism), "\n")
+                        : cat(estimates_text(call), "executor: host; ", offload.reason, "\n");
     return cat(describe(scenario), "\nalgorithm: ", choice.algorithm->name,
-               "\nwhy: ", choice.reason, "\n", estimates_text(call), "chain of rank ", rank,
-               ": tasks ", chain.tasks.size(), ", peers ", chain.peers.size(), ", scratch ",
-               format_bytes(chain.scratch_bytes), "\n\n", chain_as_text(chain));
+               "\nwhy: ", choice.reason, "\n", executor, "chain of rank ", rank, ": tasks ",
+               chain.tasks.size(), ", peers ", chain.peers.size(), ", scratch ",
+               format_bytes(chain.scratch_bytes), "\n\n", chain_as_text(chain),
+               offload.program ? "\n" + work_requests_text(*offload.program) : "");
 }
 
 }  // namespace qpchain

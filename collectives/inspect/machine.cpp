@@ -26,6 +26,8 @@ void declare_parameters(Machine& machine, Parameters& parameters) {
     add("reduce_bandwidth", machine.reduce_bandwidth, 1, "Speed of a reduction, in MB/s of result");
     add("task_overhead", machine.task_overhead, 0, "Overhead of a local copy or reduction, in ns");
     add("eager_bytes", machine.eager_bytes, 0, "Longest message sent without a handshake");
+    add("nic_post", machine.nic_post, 0, "Time to write a work request for the NIC, in ns");
+    add("nic_wake", machine.nic_wake, 0, "Time for a waiting queue to see its flag, in ns");
 }
 
 }  // namespace qpchain

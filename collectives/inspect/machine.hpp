@@ -34,6 +34,9 @@ struct Machine {
     std::uint64_t task_overhead = 10;  // of a copy or a reduce
     // A longer send starts after an RTS and a CTS.
     std::uint64_t eager_bytes = 8 * KiB;
+    // For the NIC executor: a CPU writes a work request, and a waiting queue sees its flag.
+    std::uint64_t nic_post = 25;
+    std::uint64_t nic_wake = 500;
 };
 
 // One for each figure: domain_latency, network_bandwidth and so on.

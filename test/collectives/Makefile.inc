@@ -10,6 +10,7 @@ test_collectives_collectives_test_SOURCES = \
     test/collectives/builder_test.cpp \
     test/collectives/checker_test.cpp \
     test/collectives/choice_test.cpp \
+    test/collectives/program_test.cpp \
     test/collectives/inspect_test.cpp
 test_collectives_collectives_test_LDADD = \
     librandom_calls.la libinspect.la libcollectives.la libchain_builder.la libcase_runner.la libsupport.la

@@ -198,6 +198,7 @@ TEST_CASE(explain_shows_choice_and_chain) {
                  "allreduce of 64 B on 2 ranks, in place\n"
                  "algorithm: recursive_doubling\n"
                  "why: at most two ranks: one message is all it takes\n"
+                 "executor: host; coll_qpchain_offload is not nic\n"
                  "chain of rank 1: tasks 2, peers 1, scratch 0 B\n\n"
                  "0  send to rank 0                 receive[0+64]\n"
                  "1  wait for rank 0  swaps with 0  receive[0+64] = incoming op receive[0+64]\n");
