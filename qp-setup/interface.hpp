@@ -18,6 +18,8 @@ struct TransportSource {
     bool same_node_only = false;
     // Its devices may have shared receive queues, so asking for them in vain is an error.
     bool has_receive_modes = false;
+    // Its devices may be able to run chains.
+    bool may_offload = false;
 };
 
 // Those for which each peer needs a queue pair; with XRC, the ranks of a node share them.

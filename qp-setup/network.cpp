@@ -124,6 +124,22 @@ bool Network::try_open_other_ports(Interface& interface) {
     return true;
 }
 
+OffloadDevice& Network::offload_device() {
+    for (Interface& interface : interfaces_) {
+        if (!interface.source().may_offload) continue;
+        caller_ = Caller::application;
+        try {
+            try_open(interface);
+        } catch (const UnsupportedRequest& request) {
+            note_misconfiguration(request.what());
+            throw;
+        }
+        if (interface.transport() == nullptr) throw Error(interface.refusal());
+        if (OffloadDevice* device = interface.transport()->offload()) return *device;
+    }
+    throw Error("no transport has a device that runs chains");
+}
+
 void Network::start_polling(Interface& interface) {
     if (interface.transport()->capabilities().needs_polling &&
         std::find(polled_.begin(), polled_.end(), &interface) == polled_.end()) {

@@ -87,6 +87,12 @@ public:
     // Both are false if this thread may not open it.
     bool try_open(Interface& interface);
     bool try_open_other_ports(Interface& interface);
+    // Opens it if need be, so only for an application thread. Throws an Error if there is none.
+    OffloadDevice& offload_device();
+    // For `verbose`.
+    void trace(const std::string& line) const {
+        if (setup_.trace) setup_.trace(line);
+    }
     // An interface's other ports are polled only once an endpoint uses them.
     void start_polling(Interface& interface);
     void note_connection(const Endpoint& endpoint, Role role,

@@ -1,4 +1,4 @@
-// The five kinds of queue pair, and what the setup table says about each.
+// The kinds of queue pair, and what the setup table says about each.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,8 @@ namespace qpchain {
 class Channel;
 class Endpoint;
 
-enum class Role : std::uint8_t { barrier, regular, sync, credit, large_buffer, count };
+// An endpoint has a channel for each role before `count`. Gated queue pairs belong to a request.
+enum class Role : std::uint8_t { barrier, regular, sync, credit, large_buffer, count, gated };
 inline constexpr auto role_count = static_cast<std::size_t>(Role::count);
 
 // What became of an arrival.

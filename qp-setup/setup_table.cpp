@@ -2,6 +2,7 @@
 
 #include "qp-setup/roles/barrier.hpp"
 #include "qp-setup/roles/credit.hpp"
+#include "qp-setup/roles/gated.hpp"
 #include "qp-setup/roles/large_buffer.hpp"
 #include "qp-setup/roles/regular.hpp"
 #include "qp-setup/roles/sync.hpp"
@@ -23,6 +24,7 @@ static_assert(setup_functions.size() == role_count);
 
 SetupTable::SetupTable() {
     for (std::size_t role = 0; role < role_count; ++role) setup_functions[role](roles[role]);
+    roles::gated::setup(gated);
 }
 
 const QueueShape& SetupTable::shape_of(Role role, bool can_share, std::uint32_t job_size) const {

@@ -13,7 +13,7 @@ struct SetupTable {
     SetupTable();
 
     const RoleDescription& operator[](Role role) const {
-        return roles[static_cast<std::size_t>(role)];
+        return role == Role::gated ? gated : roles[static_cast<std::size_t>(role)];
     }
 
     // `can_share`: both ends have shared receive queues.
@@ -21,6 +21,7 @@ struct SetupTable {
     QpAttributes attributes_of(Role role, const QueueShape& shape) const;
 
     std::array<RoleDescription, role_count> roles;
+    RoleDescription gated;
     // Jobs of at least this many ranks share receive queues, unless told otherwise.
     std::uint32_t srq_ranks = 256;
     // The bytes in one zero-copy write, and so in one bounce buffer.

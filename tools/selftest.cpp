@@ -8,17 +8,20 @@
 #include <csignal>
 #include <cstring>
 
+#include "chain/nic/work_program.hpp"
 #include "tools/job_settings.hpp"
 #include "tools/subcommands.hpp"
 #include "transport/contract/contract.hpp"
+#include "transport/verbs/offload_checks.hpp"
 
 namespace qpchain::tools {
 namespace {
 
 constexpr std::string_view selftest_synopsis = R"(Usage: qpchain selftest [OPTION...] [TRANSPORT...]
 Checks that each transport keeps its contract, on every device and in every mode
-that this machine has. Traffic stays on this machine. TRANSPORT is shm, verbs or
-ucx; naming one makes its absence a failure.
+that this machine has, and that RDMA devices can wait as the NIC executor needs.
+Traffic stays on this machine. TRANSPORT is shm, verbs or ucx; naming one makes
+its absence a failure.
 
   qpchain selftest verbs --mca coll_qpchain_verbs_device mlx5_0
 )";
@@ -28,6 +31,8 @@ struct Subject {
     std::string variant;
     std::function<std::unique_ptr<Transport>()> open;
     ReceiveMode mode = ReceiveMode::per_peer;
+    // If set, it is this that is checked, and not the contract.
+    std::optional<Mechanism> mechanism{};
 };
 
 // Also the exit status of a subject's process.
@@ -70,8 +75,12 @@ void add_port_subjects(VerbsOptions options, const VerbsPort& port,
         add(cat("SRQ, ", posting.second, " posting"), ReceiveMode::shared);
         add(cat("XRC, ", posting.second, " posting"), ReceiveMode::xrc);
     }
-    options.protocol = VerbsProtocol::srd;
     options.posting = VerbsPosting::automatic;
+    for (const Mechanism mechanism : mechanisms) {
+        add(cat("NIC executor, ", name_of(mechanism)), ReceiveMode::per_peer);
+        subjects.back().mechanism = mechanism;
+    }
+    options.protocol = VerbsProtocol::srd;
     add("SRD", ReceiveMode::per_peer);
 }
 
@@ -105,6 +114,15 @@ std::optional<std::string> absence_of(const Subject& subject) {
     } catch (const Error& error) {
         return error.what();
     }
+    if (subject.mechanism) {
+        OffloadDevice& device = *transport->offload();
+        const std::string refusal =
+            subject.mechanism == Mechanism::gate ? device.gate_refusal() : device.wait_refusal();
+        // The checks then say what is wrong.
+        if (refusal.empty() || refusal.starts_with(verbs::failed_loopback_test))
+            return std::nullopt;
+        return refusal;
+    }
     try {
         transport->create_receive_queue({.label = "selftest",
                                          .mode = subject.mode,
@@ -122,6 +140,27 @@ std::string title_of(const Subject& subject) {
     return cat(subject.transport, subject.variant.empty() ? "" : " ", subject.variant);
 }
 
+std::vector<ContractResult> results_of(const Subject& subject) {
+    if (!subject.mechanism)
+        return run_contract(
+            {.open = [&subject](PeerId) { return subject.open(); }, .mode = subject.mode});
+    std::vector<ContractResult> results;
+    for (const verbs::OffloadCheck& check : subject.mechanism == Mechanism::gate
+                                                ? verbs::gate_checks()
+                                                : verbs::wait_on_data_checks()) {
+        ContractResult& result = results.emplace_back();
+        result.name = check.name;
+        try {
+            result.detail = check.run(*subject.open()->offload());
+            result.outcome = ContractResult::Outcome::passed;
+        } catch (const Error& error) {
+            result.detail = error.what();
+            result.outcome = ContractResult::Outcome::failed;
+        }
+    }
+    return results;
+}
+
 Verdict check_subject(const Subject& subject, const SelftestOptions& options) {
     if (const auto why = absence_of(subject)) {
         print(cat("n/a   ", title_of(subject), ": ", trim(*why), "\n"));
@@ -130,8 +169,7 @@ Verdict check_subject(const Subject& subject, const SelftestOptions& options) {
     using Outcome = ContractResult::Outcome;
     std::size_t counts[3] = {};
     std::string details;
-    for (const ContractResult& result : run_contract(
-             {.open = [&subject](PeerId) { return subject.open(); }, .mode = subject.mode})) {
+    for (const ContractResult& result : results_of(subject)) {
         static constexpr std::string_view marks[] = {"ok    ", "FAIL  ", "n/a   "};
         const auto outcome = static_cast<std::size_t>(result.outcome);
         ++counts[outcome];

@@ -1,4 +1,4 @@
-noinst_HEADERS += transport/transport.hpp transport/memory_watcher.hpp
+noinst_HEADERS += transport/transport.hpp transport/memory_watcher.hpp transport/offload.hpp
 
 include transport/shm/Makefile.inc
 include transport/pml/Makefile.inc

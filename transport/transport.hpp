@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,9 @@ struct QpAttributes {
     std::uint32_t buffer_bytes = 0;   // of each receive; 0 for empty receives
     std::uint32_t inline_bytes = 0;   // a hint: messages up to this size should take the least time
     bool bulk = false;                // carries writes, or long messages where there are none
+    // In place of the user's settings, in the InfiniBand encoding. Only offload queues have these.
+    std::optional<std::uint8_t> rnr_retry{};
+    std::optional<std::uint8_t> rnr_timer{};
 };
 
 // No transport has a higher Capabilities::eager_bytes.
@@ -214,6 +218,8 @@ struct TransportCounters {
     std::uint64_t receive_memory_bytes = 0;  // held now
 };
 
+class OffloadDevice;
+
 class Transport {
 public:
     virtual ~Transport() = default;
@@ -251,6 +257,9 @@ public:
 
     // Null if the memory cannot be registered; the caller then copies.
     virtual MemoryHandle register_memory(Bytes /*memory*/, Access /*access*/) { return nullptr; }
+
+    // Null if the transport has no device that could run chains.
+    virtual OffloadDevice* offload() { return nullptr; }
 
     // Collects completions. Adds to `ready_peers` (repeats allowed) the peers whose queue pairs got
     // an arrival or failed. True if anything happened.

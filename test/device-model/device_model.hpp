@@ -62,17 +62,21 @@ struct DeviceConfig {
     // mlx5: a BlueFlame copy that differs from the ring is a violation. Stores to a register
     // overwrite each other, so this is only for a program that calls settle() after each.
     bool checks_blue_flame = false;
-    std::uint32_t cqe_bytes = 64;             // mlx5: 128 is what MLX5_CQE_SIZE can ask for
+    std::uint32_t cqe_bytes = 64;  // mlx5: 128 is what MLX5_CQE_SIZE can ask for
+    // mlx5: the entry of a ConnectX-7, which reads memory as big-endian. A later adapter may not.
+    enum class WaitOnData : std::uint8_t { none, big_endian, host_order };
+    WaitOnData wait_on_data = WaitOnData::none;
     std::uint32_t max_rdma_bytes = 1U << 30;  // EFA: 0 for a device without RDMA read
     bool rdma_write = false;                  // EFA: as rdma-core 46 reports it, without immediates
     bool rnr_retry = true;                    // EFA
 };
 
 DeviceConfig infiniband_device();  // "ib0"
-DeviceConfig roce_device();      // "roce0": like Soft-RoCE; holes, and the routable GID at index 5
-DeviceConfig mlx5_device();      // "mlx5_0", on InfiniBand
-DeviceConfig efa_device();       // "efa_0"
-DeviceConfig broadcom_device();  // "bnxt_re0", on RoCE, with the faults of rdma-core 56's provider
+DeviceConfig roce_device();       // "roce0": like Soft-RoCE; holes, and the routable GID at index 5
+DeviceConfig mlx5_device();       // "mlx5_0", on InfiniBand
+DeviceConfig connectx7_device();  // the same, with wait-on-data
+DeviceConfig efa_device();        // "efa_0"
+DeviceConfig broadcom_device();   // "bnxt_re0", on RoCE, with the faults of rdma-core 56's provider
 
 // Forgets all devices, objects, counts, violations and faults.
 void reset(std::uint64_t seed = 1);
@@ -82,8 +86,10 @@ void select_node(unsigned node);
 
 // Moves the devices as one poll does. A program that polls only mlx5 rings has to call it.
 void step();
-// Does all work that is not waiting for a receive.
+// Does all work that is not waiting for a receive or for a word.
 void settle();
+// The same in an order drawn from the seed, a few requests at a time.
+void settle_at_random();
 // While held, the devices do nothing.
 void hold(bool held);
 
@@ -107,6 +113,7 @@ struct Counts {
     std::uint64_t relaxed_write_bytes = 0;  // into regions with relaxed ordering
     std::uint64_t rdma_reads = 0;
     std::uint64_t atomics = 0;
+    std::uint64_t waits = 0;
     std::uint64_t registrations = 0;
     std::uint64_t receiver_not_ready = 0;  // requests that found no receive at first
     std::uint64_t reordered = 0;           // SRD requests that overtook an earlier one

@@ -165,10 +165,28 @@ ibv_wc_status access_memory(const QueuePair& sender, const Request& request,
     return IBV_WC_SUCCESS;
 }
 
+// "Bigger" means that the value is bigger than the word. 4 and 5 are the signed forms of 2 and 3.
+Outcome look_at_word(const QueuePair& sender, const WaitOnData& wait) {
+    const std::byte* place = translate(sender, sender.domain, wait.key, wait.address, 8, 0);
+    if (!place) return IBV_WC_LOC_PROT_ERR;
+    std::uint64_t word = 0;
+    std::memcpy(&word, place, sizeof word);
+    if (sender.device->config.wait_on_data == DeviceConfig::WaitOnData::big_endian)
+        word = be64toh(word);
+    word &= wait.mask;
+    const std::uint64_t value = wait.value & wait.mask;
+    const auto ahead = static_cast<std::int64_t>(value - word);
+    const std::array<bool, 6> holds{true,         value == word, value > word,
+                                    word > value, ahead > 0,     0 > ahead};
+    const bool is_inverted = (wait.condition & 0x10) != 0;
+    return holds[wait.condition & 0xf] != is_inverted ? IBV_WC_SUCCESS : Outcome{};
+}
+
 Outcome carry_out(QueuePair& sender, Request& request, Blob& data) {
     if (sender.state() == IBV_QPS_ERR) return IBV_WC_WR_FLUSH_ERR;
     if (request.malformed) return IBV_WC_LOC_QP_OP_ERR;
     if (request.no_operation) return IBV_WC_SUCCESS;
+    if (request.wait) return look_at_word(sender, *request.wait);
     if (request.bytes() > sender.port().max_message) {
         violation(cat(sender.name(), ": ", request.bytes(), " bytes are over max_msg_sz"));
         return IBV_WC_LOC_LEN_ERR;

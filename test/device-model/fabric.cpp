@@ -89,6 +89,12 @@ DeviceConfig mlx5_device() {
     return {.name = "mlx5_0", .family = Family::mlx5, .max_inline = 412};
 }
 
+DeviceConfig connectx7_device() {
+    DeviceConfig device = mlx5_device();
+    device.wait_on_data = DeviceConfig::WaitOnData::big_endian;
+    return device;
+}
+
 DeviceConfig efa_device() {
     return {.name = "efa_0",
             .family = Family::efa,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "test/device-model/mlx5_rings.hpp"
 #include "test/device-model/objects.hpp"
@@ -90,6 +91,23 @@ int mlx5dv_query_device(ibv_context* ctx_in, mlx5dv_context* out) {
     if (!device_of(ctx_in).is(Family::mlx5)) return EOPNOTSUPP;
     *out = {};
     out->flags = MLX5DV_CONTEXT_FLAGS_CQE_V1;
+    return 0;
+}
+
+// Only QUERY_HCA_CAP, for the current general capabilities, and of those only wait_on_data.
+int mlx5dv_devx_general_cmd(ibv_context* context, const void* in, std::size_t inlen, void* out,
+                            std::size_t outlen) {
+    const auto lock = lock_fabric();
+    const DeviceConfig& config = device_of(context).config;
+    if (config.family != Family::mlx5) return EOPNOTSUPP;
+    constexpr std::array<std::uint8_t, 16> query{1, 0, 0, 0, 0, 0, 0, 1};
+    if (inlen != query.size() || std::memcmp(in, query.data(), inlen) != 0 || outlen < 16 + 4096)
+        return violation("mlx5dv_devx_general_cmd: not a query of the general capabilities");
+    // The capabilities around it are all set, so that reading the wrong bit shows.
+    auto* reply = static_cast<std::uint8_t*>(out);
+    std::memset(reply, 0, 16);
+    std::memset(reply + 16, 0xff, 4096);
+    if (config.wait_on_data == DeviceConfig::WaitOnData::none) reply[16 + 209] = 0xef;
     return 0;
 }
 

@@ -90,13 +90,30 @@ const char* decode_control(const QueuePair& sender, EntryReader& reader, Request
     if (bytes > static_cast<std::uint16_t>(ring.rung - ring.fetched) * block_bytes) {
         return "it ends beyond the doorbell record";
     }
-    if (modifier != 0 || !set_opcode(request, ring.opcode)) return "its opcode is unknown";
+    if (ring.opcode == 0x0f && modifier == 1 &&
+        sender.device->config.wait_on_data != DeviceConfig::WaitOnData::none) {
+        request.wait.emplace();
+    } else if (modifier != 0 || !set_opcode(request, ring.opcode)) {
+        return "its opcode is unknown";
+    }
     const std::uint32_t modes = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_SOLICITED |
                                 MLX5_WQE_CTRL_FENCE | MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
     if (reserved_and_mode & ~modes) return "reserved bits of its control segment are set";
     if (reserved_and_mode & MLX5_WQE_CTRL_CQ_UPDATE) request.flags |= IBV_SEND_SIGNALED;
     if (reserved_and_mode & MLX5_WQE_CTRL_SOLICITED) request.flags |= IBV_SEND_SOLICITED;
+    if (reserved_and_mode & MLX5_WQE_CTRL_FENCE) ring.awaits_fence = false;
     return nullptr;
+}
+
+const char* decode_wait(EntryReader& reader, WaitOnData& wait, std::uint32_t bytes) {
+    if (bytes != 3 * unit_bytes) return "a wait has three units";
+    wait.condition = reader.read<std::uint32_t>();
+    wait.key = reader.read<std::uint32_t>();
+    wait.address = reader.read<std::uint64_t>();
+    wait.value = reader.read<std::uint64_t>();
+    wait.mask = reader.read<std::uint64_t>();
+    if ((wait.condition & ~0x10U) > 5) return "its condition is unknown";
+    return wait.address % 8 != 0 ? "it does not try again when its condition fails" : nullptr;
 }
 
 const char* decode_destination(const QueuePair& sender, EntryReader& reader, Request& request) {
@@ -242,9 +259,14 @@ bool fetch_from_ring(QueuePair& queue_pair) {
     const char* fault = decode_control(queue_pair, reader, request, bytes);
     // After a bad control segment, nobody knows where the next entry starts.
     const std::uint64_t end = fault ? ring.rung : ring.fetched + round_up(bytes, 64) / block_bytes;
-    if (!fault && !request.no_operation) {
+    if (!fault && request.wait) {
+        fault = decode_wait(reader, *request.wait, bytes);
+        ring.awaits_fence = true;
+    } else if (!fault && !request.no_operation) {
         fault = decode_destination(queue_pair, reader, request);
         if (!fault) fault = decode_data(reader, request, bytes);
+        if (!fault && ring.awaits_fence && request.is_write() && !request.is_inline())
+            fault = "with no fence, it may read its source before an earlier wait has ended";
     }
     if (fault) violation(cat("entry ", ring.fetched, " of ", queue_pair.name(), ": ", fault));
     request.malformed = fault != nullptr;

@@ -25,6 +25,7 @@ struct SendRing {
     std::uint16_t fetched = 0;
     std::uint16_t reported = 0;  // the program may reuse what lies before this
     std::uint8_t opcode = 0;     // of the entry last fetched
+    bool awaits_fence = false;   // no entry since the latest wait has had one
 };
 
 struct CompletionRing {

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -173,6 +174,14 @@ struct SharedQueue : ibv_srq, Dependents {
     std::uint32_t number = 0;
 };
 
+struct WaitOnData {
+    std::uint32_t condition = 0;
+    std::uint32_t key = 0;
+    std::uint64_t address = 0;
+    std::uint64_t value = 0;
+    std::uint64_t mask = 0;
+};
+
 // A send-queue entry, however it was posted.
 struct Request {
     std::uint64_t id = 0;
@@ -196,6 +205,7 @@ struct Request {
     // mlx5 rings.
     bool no_operation = false;
     bool malformed = false;
+    std::optional<WaitOnData> wait;
 
     bool is_inline() const { return (flags & IBV_SEND_INLINE) != 0; }
     bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }

@@ -242,6 +242,7 @@ void count_request(const Request& request) {
     counts.rdma_writes += request.is_write();
     counts.rdma_reads += request.opcode == IBV_WR_RDMA_READ;
     counts.atomics += request.is_atomic();
+    counts.waits += request.wait.has_value();
 }
 
 void install_posting_calls(Context& context) {

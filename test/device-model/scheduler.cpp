@@ -161,6 +161,19 @@ void settle() {
     do_all_work();
 }
 
+void settle_at_random() {
+    const auto lock = lock_fabric();
+    const std::vector<QueuePair*>& scheduled = fabric().scheduled;
+    notice_some_doorbells(nullptr);
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (std::size_t turns = scheduled.size(); turns > 0 && !scheduled.empty(); --turns)
+            moved |= serve(random_below(scheduled.size()), 1 + random_below(3));
+        // The draws may have missed the only queue that can move.
+        for (std::size_t i = scheduled.size(); !moved && i-- > 0;) moved = serve(i, 1);
+    }
+}
+
 void hold(bool held) {
     const auto lock = lock_fabric();
     fabric().held = held;

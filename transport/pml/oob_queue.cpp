@@ -92,7 +92,8 @@ std::shared_ptr<TaggedTransfer> OobQueue::receive_tagged(PeerId peer, std::uint3
 }
 
 bool OobQueue::connects_peers(const OobMessage& message) {
-    return prefix_of(message).topic != Topic::abort;
+    const Topic topic = prefix_of(message).topic;
+    return topic != Topic::abort && topic != Topic::offload;
 }
 
 void OobQueue::note_sent(OobMessage message) {

@@ -15,7 +15,7 @@
 
 namespace qpchain {
 
-enum class Topic : std::uint32_t { handshake, abort, queue_pair, early };
+enum class Topic : std::uint32_t { handshake, abort, queue_pair, offload, early };
 
 class OobReader {
 public:
@@ -75,7 +75,7 @@ private:
 
     void hand_to_reader(OobMessage& message);
 
-    std::array<OobReader*, 4> readers_{};
+    std::array<OobReader*, 5> readers_{};
     std::unordered_map<PeerId, PeerState> peers_;
     OobBatch outgoing_;
     std::vector<Blob> spare_;

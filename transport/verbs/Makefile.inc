@@ -8,6 +8,9 @@ libverbs_transport_la_SOURCES = \
     transport/verbs/handles.hpp \
     transport/verbs/locality.cpp transport/verbs/locality.hpp \
     transport/verbs/names.cpp transport/verbs/names.hpp \
+    transport/verbs/offload_checks.cpp transport/verbs/offload_checks.hpp \
+    transport/verbs/offload_device.cpp transport/verbs/offload_device.hpp \
+    transport/verbs/offload_queue.cpp transport/verbs/offload_queue.hpp \
     transport/verbs/port_settings.cpp transport/verbs/port_settings.hpp \
     transport/verbs/ports.cpp transport/verbs/ports.hpp \
     transport/verbs/poster.cpp transport/verbs/poster.hpp \

@@ -178,6 +178,24 @@ void Mlx5Poster::add_atomic(const WorkRequest& request, const Mlx5Atomic& atomic
     finish(request, swaps ? MLX5_OPCODE_ATOMIC_CS : MLX5_OPCODE_ATOMIC_FA, MLX5_SEND_WQE_BB);
 }
 
+// No public header has this entry. The low three bits of the address say what to do while the
+// condition fails, and 0 is to try again.
+void Mlx5Poster::add_wait(const WorkRequest& request, const Mlx5Wait& wait) {
+    constexpr std::uint8_t wait_opcode = 0x0f;
+    constexpr std::uint8_t on_data = 1;
+    struct {
+        __be32 condition;
+        __be32 local_key;
+        __be64 address;
+        __be64 value;
+        __be64 mask;
+    } const segment{htobe32(static_cast<std::uint32_t>(wait.condition)),
+                    htobe32(request.memory.lkey), htobe64(request.memory.addr), htobe64(wait.value),
+                    UINT64_MAX};
+    put_segment(entry() + sizeof(mlx5_wqe_ctrl_seg), segment);
+    finish(request, wait_opcode, sizeof(mlx5_wqe_ctrl_seg) + sizeof segment, on_data);
+}
+
 inline std::byte* Mlx5Poster::copy_wrapping(std::byte* cursor, Bytes bytes) const {
     const auto room = static_cast<std::size_t>(ring_end_ - cursor);
     if (bytes.size() > room) {
@@ -189,13 +207,16 @@ inline std::byte* Mlx5Poster::copy_wrapping(std::byte* cursor, Bytes bytes) cons
     return cursor + bytes.size();
 }
 
-inline void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes) {
+inline void Mlx5Poster::finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes,
+                               std::uint8_t modifier) {
     last_ = reinterpret_cast<mlx5_wqe_ctrl_seg*>(entry());
     last_->dci_stream_channel_id = 0;  // the helper leaves whatever the last lap wrote
-    mlx5dv_set_ctrl_seg(last_, static_cast<std::uint16_t>(produced_), opcode, 0, qp_number_,
-                        request.signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0,
-                        static_cast<std::uint8_t>((bytes + segment_bytes - 1) / segment_bytes), 0,
-                        htobe32(request.immediate));
+    mlx5dv_set_ctrl_seg(
+        last_, static_cast<std::uint16_t>(produced_), opcode, modifier, qp_number_,
+        static_cast<std::uint8_t>((request.signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
+                                  (request.fenced ? MLX5_WQE_CTRL_FENCE : 0)),
+        static_cast<std::uint8_t>((bytes + segment_bytes - 1) / segment_bytes), 0,
+        htobe32(request.immediate));
     ids_[produced_ & block_mask_] = request.id;
     last_start_ = produced_;
     produced_ += static_cast<std::uint32_t>((bytes + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB);

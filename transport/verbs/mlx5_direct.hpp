@@ -44,26 +44,17 @@ private:
     std::unordered_map<std::uint32_t, const Mlx5Poster*> posters_;  // by queue pair number
 };
 
-// An operation on an aligned 64-bit word of the peer's. The old value lands in `memory`.
-struct Mlx5Atomic {
-    enum class Kind : std::uint8_t { fetch_and_add, compare_and_swap };
-
-    Kind kind = Kind::fetch_and_add;
-    std::uint64_t operand = 0;  // what is added or swapped in
-    std::uint64_t expected = 0;
-};
-
-class Mlx5Poster final : public Poster {
+class Mlx5Poster final : public WaitingPoster {
 public:
     // Throws an Error unless the ring holds `capacity` of the longest entries.
     Mlx5Poster(std::uint32_t qp_number, const mlx5dv_qp& layout, const ibv_qp_cap& capacity,
                Mlx5CompletionQueue& completions, DoorbellHalves& halves);
     ~Mlx5Poster() override;
 
-    // Sends and writes.
+    // Sends, writes and reads.
     void add(const WorkRequest& request) override;
-    // Ignores the request's opcode.
-    void add_atomic(const WorkRequest& request, const Mlx5Atomic& atomic);
+    void add_atomic(const WorkRequest& request, const Mlx5Atomic& atomic) override;
+    void add_wait(const WorkRequest& request, const Mlx5Wait& wait) override;
     int ring(bool signal_last) override;
 
     std::uint64_t id_at(std::uint16_t counter) const { return ids_[counter & block_mask_]; }
@@ -73,7 +64,8 @@ private:
         return ring_ + std::size_t{produced_ & block_mask_} * MLX5_SEND_WQE_BB;
     }
     std::byte* copy_wrapping(std::byte* cursor, Bytes bytes) const;
-    void finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes);
+    void finish(const WorkRequest& request, std::uint8_t opcode, std::size_t bytes,
+                std::uint8_t modifier = 0);
     void copy_to_register(std::uint32_t blocks) const;
 
     std::byte* ring_;

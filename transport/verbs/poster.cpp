@@ -16,7 +16,8 @@ public:
         ibv_send_wr& work = held.work;
         work.wr_id = request.id;
         work.opcode = request.opcode;
-        work.send_flags = request.signalled ? IBV_SEND_SIGNALED : 0;
+        work.send_flags =
+            (request.signalled ? IBV_SEND_SIGNALED : 0) | (request.fenced ? IBV_SEND_FENCE : 0);
         work.imm_data = htobe32(request.immediate);
         work.wr.rdma.remote_addr = request.remote_address;
         work.wr.rdma.rkey = request.remote_key;

@@ -8,7 +8,13 @@ namespace qpchain::verbs {
 namespace {
 
 // Eight tries in 1.1 s.
-constexpr Retries probe_retries{.timeout = 15, .count = 7};
+Retries probe_retries(const VerbsOptions& options) {
+    Retries retries(options);
+    retries.timeout = 15;
+    retries.count = 7;
+    return retries;
+}
+
 // Soft-RoCE has not given up by then, and hardware may stretch its timeouts too. So a probe also
 // ends after two to three seconds of polling.
 constexpr unsigned most_probe_ticks = 3;
@@ -90,7 +96,7 @@ public:
           zeros_(resources.cache, packet_bytes(), IBV_ACCESS_REMOTE_WRITE),
           receive_lease_(resources.completions.lease(1)),
           sends_(resources, std::move(claim), shape(), 0) {
-        initialize(resources.device, sends_.pair(), true);
+        initialize(resources.device, sends_.pair(), IBV_ACCESS_REMOTE_WRITE);
         sends_.join(*this);
         own_.qp_number = sends_.pair()->qp_num;
         own_.first_psn = mix(resources.device.identity().process, own_.qp_number) & 0xffffff;
@@ -111,7 +117,7 @@ private:
 
     void connect_to_remote() override {
         establish(resources_.device, sends_.pair(), peer_, remote_.qp_number, remote_.first_psn,
-                  own_.first_psn, probe_retries);
+                  own_.first_psn, probe_retries(resources_.device.options()));
     }
 
     void post() override {

@@ -27,6 +27,8 @@ public:
 
     explicit QpBudget(VerbsBudget share) : share_(std::move(share)) {}
 
+    const VerbsBudget& share() const { return share_; }
+
     // `rails` are those beyond the first.
     void keep_for_each_peer(std::uint32_t roles, std::uint32_t rails) {
         roles_ = roles;

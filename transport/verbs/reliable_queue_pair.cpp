@@ -148,18 +148,18 @@ std::uint32_t ReliableQueuePair::take_oldest() {
     return std::exchange(oldest_, receives_.next(oldest_));
 }
 
-void initialize(const Device& device, ibv_qp* pair, bool takes_writes) {
+void initialize(const Device& device, ibv_qp* pair, int remote_access) {
     ibv_qp_attr attributes{};
     attributes.qp_state = IBV_QPS_INIT;
     attributes.pkey_index = device.port().pkey_index;
     attributes.port_num = device.port().summary.number;
-    attributes.qp_access_flags = takes_writes ? IBV_ACCESS_REMOTE_WRITE : 0;
+    attributes.qp_access_flags = static_cast<unsigned>(remote_access);
     device.modify(pair, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
 void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::uint32_t remote_qp,
-               std::uint32_t remote_psn, std::uint32_t own_psn, std::optional<Retries> retries) {
-    const VerbsOptions& options = device.options();
+               std::uint32_t remote_psn, std::uint32_t own_psn, std::optional<Retries> special) {
+    const Retries retries = special.value_or(Retries(device.options()));
     const unsigned mtu = std::min(device.identity().mtu, peer.mtu);
     ibv_qp_attr attributes{};
     attributes.qp_state = IBV_QPS_RTR;
@@ -167,7 +167,7 @@ void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::ui
     attributes.ah_attr = device.route_to(peer);
     attributes.dest_qp_num = remote_qp;
     attributes.rq_psn = remote_psn;
-    attributes.min_rnr_timer = options.rnr_timer;
+    attributes.min_rnr_timer = retries.rnr_timer;
     attributes.max_dest_rd_atomic = device.limits().max_qp_rd_atom > 0 ? 1 : 0;
     const int receiving =
         pair->qp_type == IBV_QPT_XRC_SEND ? 0 : IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
@@ -176,9 +176,9 @@ void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::ui
 
     attributes.qp_state = IBV_QPS_RTS;
     attributes.sq_psn = own_psn;
-    attributes.timeout = retries ? retries->timeout : options.timeout;
-    attributes.retry_cnt = retries ? retries->count : options.retry_count;
-    attributes.rnr_retry = options.rnr_retry;
+    attributes.timeout = retries.timeout;
+    attributes.retry_cnt = retries.count;
+    attributes.rnr_retry = retries.rnr_count;
     attributes.max_rd_atomic = device.limits().max_qp_init_rd_atom > 0 ? 1 : 0;
     const int sending = pair->qp_type == IBV_QPT_XRC_RECV
                             ? 0
@@ -204,7 +204,7 @@ public:
         const auto sends =
             std::make_shared<SendQueue>(resources, resources.budget->take(peer.id), shape,
                                         std::min(attributes.inline_bytes, attributes.buffer_bytes));
-        initialize(resources.device, sends->pair(), attributes.bulk);
+        initialize(resources.device, sends->pair(), attributes.bulk ? IBV_ACCESS_REMOTE_WRITE : 0);
         start(sends, sends->pair());
     }
 

@@ -68,17 +68,25 @@ private:
     std::uint32_t newest_ = 0;
 };
 
-// In the place of verbs_timeout and verbs_retry_count.
 struct Retries {
+    explicit Retries(const VerbsOptions& options)
+        : timeout(options.timeout),
+          count(options.retry_count),
+          rnr_count(options.rnr_retry),
+          rnr_timer(options.rnr_timer) {}
+
     std::uint8_t timeout;
     std::uint8_t count;
+    std::uint8_t rnr_count;
+    std::uint8_t rnr_timer;
 };
 
-// The steps of ibv_modify_qp, for RC and for both halves of XRC.
-void initialize(const Device& device, ibv_qp* pair, bool takes_writes);
+// The steps of ibv_modify_qp, for RC and for both halves of XRC. The retries are by default those
+// of the device's options.
+void initialize(const Device& device, ibv_qp* pair, int remote_access);
 void establish(const Device& device, ibv_qp* pair, const Identity& peer, std::uint32_t remote_qp,
                std::uint32_t remote_psn, std::uint32_t own_psn,
-               std::optional<Retries> retries = std::nullopt);
+               std::optional<Retries> special = std::nullopt);
 
 std::unique_ptr<ReliableQueuePair> make_rc_queue_pair(Resources& resources, const RemotePort& peer,
                                                       const QpAttributes& attributes,

@@ -1,5 +1,7 @@
 #include "transport/verbs/vendors.hpp"
 
+#include <array>
+
 #include "qpchain_config.h"
 #include "support/error.hpp"
 #include "transport/verbs/completions.hpp"
@@ -76,6 +78,19 @@ void require_mlx5(ibv_context* context) {
     if (!mlx5dv_is_supported(context->device)) throw Error("it lacks mlx5 direct posting");
 }
 
+// QUERY_HCA_CAP for the current general capabilities, which follow a header of 16 bytes. Bits count
+// from the top of each byte. libmlx5 opens every context with DEVX if the kernel has it.
+bool offers_wait_on_data(ibv_context* context) {
+    constexpr std::size_t header_bytes = 16;
+    constexpr std::size_t wait_on_data_bit = 0x68b;
+    const std::array<__be32, header_bytes / 4> command{htobe32(0x100U << 16), htobe32(1)};
+    std::array<std::uint8_t, header_bytes + 4 * KiB> reply{};
+    return mlx5dv_is_supported(context->device) &&
+           mlx5dv_devx_general_cmd(context, command.data(), sizeof command, reply.data(),
+                                   reply.size()) == 0 &&
+           (reply[header_bytes + wait_on_data_bit / 8] & 0x80 >> wait_on_data_bit % 8) != 0;
+}
+
 std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> queue, std::uint32_t entries) {
     mlx5dv_cq layout{};
     mlx5dv_obj object{};
@@ -85,8 +100,9 @@ std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> queue, std:
     return std::make_unique<Mlx5CompletionQueue>(std::move(queue), entries, layout);
 }
 
-std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
-                                       CompletionQueue& completions, DoorbellHalves& halves) {
+std::unique_ptr<WaitingPoster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
+                                              CompletionQueue& completions,
+                                              DoorbellHalves& halves) {
     mlx5dv_qp layout{};
     mlx5dv_obj object{};
     object.qp.in = pair;
@@ -108,14 +124,18 @@ void require_mlx5(ibv_context* /*context*/) {
     throw Error(without_mlx5);
 }
 
+bool offers_wait_on_data(ibv_context* /*context*/) {
+    return false;
+}
+
 std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> /*queue*/,
                                                       std::uint32_t /*entries*/) {
     throw Error(without_mlx5);
 }
 
-std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* /*pair*/, const ibv_qp_cap& /*capacity*/,
-                                       CompletionQueue& /*completions*/,
-                                       DoorbellHalves& /*halves*/) {
+std::unique_ptr<WaitingPoster> own_mlx5_sends(ibv_qp* /*pair*/, const ibv_qp_cap& /*capacity*/,
+                                              CompletionQueue& /*completions*/,
+                                              DoorbellHalves& /*halves*/) {
     throw Error(without_mlx5);
 }
 

@@ -38,7 +38,7 @@ SrdLimits require_srd(ibv_context* context);
 ibv_qp* create_srd_qp(ibv_context* context, ibv_qp_init_attr_ex& attributes);
 
 class CompletionQueue;
-class Poster;
+class WaitingPoster;
 
 // An mlx5 doorbell register has two halves, which are written in turn, and several queue pairs of a
 // device context may share it. This holds the offset of the next half of each register.
@@ -46,10 +46,12 @@ using DoorbellHalves = std::unordered_map<const void*, std::uint32_t>;
 
 // Throws an Error that says what is missing.
 void require_mlx5(ibv_context* context);
+// By the firmware's word.
+bool offers_wait_on_data(ibv_context* context);
 // Takes over polling and arming of a new queue, which may then serve mlx5 posters only.
 std::unique_ptr<CompletionQueue> own_mlx5_completions(Handle<ibv_cq> queue, std::uint32_t entries);
 // Takes over the send ring of a new queue pair, whose sends complete in `completions`.
-std::unique_ptr<Poster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
-                                       CompletionQueue& completions, DoorbellHalves& halves);
+std::unique_ptr<WaitingPoster> own_mlx5_sends(ibv_qp* pair, const ibv_qp_cap& capacity,
+                                              CompletionQueue& completions, DoorbellHalves& halves);
 
 }  // namespace qpchain::verbs

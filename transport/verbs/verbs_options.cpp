@@ -109,6 +109,10 @@ void declare_parameters(VerbsOptions& options, Parameters& parameters) {
         choice_parameter("verbs_ordering", options.ordering, {"auto", "relaxed", "strict"},
                          "PCIe ordering of large buffers on RC and XRC; auto is relaxed unless "
                          "UCX_IB_PCI_RELAXED_ORDERING turns that off"));
+    number("offload_queue_pairs", options.offload_queue_pairs, 0, 1U << 24,
+           "Gated queue pairs that a rank may have; further requests run on the host");
+    number("offload_bytes", options.offload_bytes, 0, 1024 * GiB,
+           "Memory that a rank may pin for the NIC executor; further requests run on the host");
     parameters.push_back(flag_parameter("verbs_fork_safe", options.fork_safe,
                                         "Call ibv_fork_init on kernels that need it"));
 }

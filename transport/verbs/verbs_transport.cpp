@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "transport/verbs/offload_device.hpp"
 #include "transport/verbs/probe.hpp"
 #include "transport/verbs/srd_queue_pair.hpp"
 #include "transport/verbs/striping.hpp"
@@ -126,6 +127,8 @@ public:
         return rails_.extend(resources_.cache.acquire(memory, access), memory, access);
     }
 
+    OffloadDevice* offload() override { return &offload_; }
+
     bool poll(std::vector<PeerId>& ready_peers) override {
         const bool any = resources_.completions.poll();
         if (srd_) srd_->after_poll();
@@ -183,6 +186,7 @@ private:
     XrcDomain& xrc() { return xrc_ ? *xrc_ : xrc_.emplace(resources_); }
 
     Resources resources_;
+    VerbsOffloadDevice offload_{resources_};
     std::vector<Port> other_ports_;
     MemoryWatcher* watcher_;
     Warn warn_;

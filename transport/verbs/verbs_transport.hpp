@@ -45,6 +45,8 @@ struct VerbsOptions {
     VerbsOrdering ordering = VerbsOrdering::automatic;
     std::uint8_t rails = 2;
     std::uint32_t node_queue_pairs = 32768;
+    std::uint32_t offload_queue_pairs = 256;
+    std::uint64_t offload_bytes = 1 * GiB;
 
     // No parameters: the node's ranks share its budget of queue pairs, and spread over its ports.
     std::uint32_t local_ranks = 1;

@@ -120,7 +120,7 @@ XrcDomain::Initiator& XrcDomain::initiator_for(const RemotePort& peer,
         auto sends =
             std::make_shared<SendQueue>(resources_, resources_.budget->take(), shape,
                                         std::min(attributes.inline_bytes, attributes.buffer_bytes));
-        initialize(resources_.device, sends->pair(), false);
+        initialize(resources_.device, sends->pair(), 0);
         initiator.sends = std::move(sends);
     }
     if (!initiator.sends->failure().empty()) {
@@ -152,7 +152,7 @@ ibv_qp* XrcDomain::target_for(std::uint64_t key, bool takes_writes) {
     QpBudget::Claim claim = resources_.budget->take();
     Handle<ibv_qp> target(ibv_create_qp_ex(device.context(), &shape));
     if (!target) throw device.failure("ibv_create_qp_ex", errno);
-    initialize(device, target.get(), takes_writes);
+    initialize(device, target.get(), takes_writes ? IBV_ACCESS_REMOTE_WRITE : 0);
     write_record({.key = key, .qp_number = target->qp_num});
     kept_claim = std::move(claim);
     kept = std::move(target);
