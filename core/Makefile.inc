@@ -21,6 +21,8 @@ libcore_la_SOURCES = \
     core/context.hpp \
     core/front_end.hpp \
     core/mpi_library.hpp \
+    core/offload.cpp \
+    core/offload.hpp \
     core/plan_cache.hpp \
     core/process_group.cpp \
     core/process_group.hpp \

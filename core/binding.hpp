@@ -69,6 +69,12 @@ public:
         return send_.is_plain() && receive_.is_plain() && !operation_.is_bound();
     }
 
+    // Nothing unless both buffers lie packed in host memory, where the caller has them.
+    std::optional<Operands> packed_operands() const {
+        if (send_.needs_conversion() || receive_.needs_conversion()) return std::nullopt;
+        return Operands{send_.base(), receive_.base()};
+    }
+
     Clearance clearance() const { return {send_, receive_}; }
 
     // Which buffers the engine may pack or unpack as the message moves.

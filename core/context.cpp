@@ -59,7 +59,8 @@ NetworkSetup Context::network_setup(std::string agreed_settings) {
         setup.transports.push_back({.name = name_of(kind),
                                     .open = [this, kind](OobQueue& oob) { return open(kind, oob); },
                                     .same_node_only = kind == TransportKind::shm,
-                                    .has_receive_modes = kind == TransportKind::verbs});
+                                    .has_receive_modes = kind == TransportKind::verbs,
+                                    .may_offload = kind == TransportKind::verbs});
     }
     return setup;
 }

@@ -5,7 +5,7 @@ namespace {
 
 // Early endpoints count as pml.
 void report_interface(const Network& network, const Interface& interface, const NodeBoard* board,
-                      std::vector<std::string>& lines) {
+                      const EngineCounters& engine, std::vector<std::string>& lines) {
     const std::string lead = cat("transport=", interface.source().name);
     const std::size_t lines_before = lines.size();
     for (std::size_t role = 0; role < role_count; ++role) {
@@ -34,6 +34,11 @@ void report_interface(const Network& network, const Interface& interface, const 
                             " bytes=", board->writer.posted_bytes(), " peers=", board->size() - 1,
                             " reads=", board->reads));
     }
+    if (interface.source().may_offload && !engine.gated_peers.empty()) {
+        lines.push_back(cat(lead, " role=", network.table().gated.name,
+                            " messages=", engine.gated.messages, " bytes=", engine.gated.bytes,
+                            " peers=", engine.gated_peers.size()));
+    }
     if (lines.size() == lines_before) return;
     const TransportCounters counters =
         interface.transport() != nullptr ? interface.counters() : TransportCounters();
@@ -45,6 +50,17 @@ void report_interface(const Network& network, const Interface& interface, const 
 
 }  // namespace
 
+std::uint64_t bytes_sent_by(const Chain& chain) {
+    std::uint64_t bytes = 0;
+    for (const Task& task : chain.tasks) {
+        if (task.kind == TaskKind::send && !task.is_bundle) bytes += task.bytes;
+        if (task.kind != TaskKind::bundle) continue;
+        for (const Parcel& parcel : chain.parcels_of(task))
+            bytes += parcel.bytes <= chain.longest_parcel ? parcel.bytes : 0;
+    }
+    return bytes;
+}
+
 std::uint64_t Statistics::all_calls() const {
     std::uint64_t total = 0;
     for (const auto& entry : calls_) total += entry.second;
@@ -55,10 +71,10 @@ std::vector<std::string> Statistics::report_lines(const Network& network, const 
                                                   const EngineCounters& engine) const {
     std::vector<std::string> lines;
     for (const auto& [key, count] : calls_) {
-        const auto& [collective, form, algorithm] = key;
+        const auto& [collective, form, algorithm, on_nic] = key;
         if (count > 0)
             lines.push_back(cat("collective=", name_of(collective, form), " algorithm=", algorithm,
-                                " calls=", count));
+                                " calls=", count, " executor=", on_nic ? "nic" : "host"));
     }
     for (const auto& [key, count] : fallbacks_) {
         const auto& [collective, form, reason] = key;
@@ -66,7 +82,7 @@ std::vector<std::string> Statistics::report_lines(const Network& network, const 
                             " reason=", reason));
     }
     for (const Interface& interface : network.interfaces())
-        report_interface(network, interface, board, lines);
+        report_interface(network, interface, board, engine, lines);
     lines.push_back(cat("engine copied_bytes=", engine.copied_bytes,
                         " credit_stalls=", engine.credit_stalls, " cache_hits=", cache_hits,
                         " full_runs=", engine.runs));

@@ -10,12 +10,15 @@
 
 namespace qpchain {
 
+std::uint64_t bytes_sent_by(const Chain& chain);
+
 // The engine's guard protects it.
 class Statistics {
 public:
     // The counter stays where it is, so a cached plan can point to it.
-    std::uint64_t& calls(Collective collective, Form form, std::string_view algorithm) {
-        return calls_[{collective, form, algorithm}];
+    std::uint64_t& calls(Collective collective, Form form, std::string_view algorithm,
+                         bool on_nic = false) {
+        return calls_[{collective, form, algorithm, on_nic}];
     }
     void count_fallback(Collective collective, Form form, std::string_view reason) {
         ++fallbacks_[{collective, form, reason}];
@@ -28,13 +31,13 @@ public:
 
     std::uint64_t bytes_sent = 0;
     std::uint64_t cache_hits = 0;
+    // For the calls of the NIC executor, which counts them once it knows who runs them.
+    std::uint64_t counted_later = 0;
 
 private:
     // The text is static.
-    using Counts = std::map<std::tuple<Collective, Form, std::string_view>, std::uint64_t>;
-
-    Counts calls_;
-    Counts fallbacks_;
+    std::map<std::tuple<Collective, Form, std::string_view, bool>, std::uint64_t> calls_;
+    std::map<std::tuple<Collective, Form, std::string_view>, std::uint64_t> fallbacks_;
 };
 
 }  // namespace qpchain

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/offload.hpp"
+
 namespace qpchain {
 namespace {
 
@@ -23,17 +25,6 @@ std::uint32_t blocking_stream_of(const qpchain_arguments& arguments) {
     return even ? even_neighbourhood_stream : blocking_stream;
 }
 
-std::uint64_t bytes_sent_by(const Chain& chain) {
-    std::uint64_t bytes = 0;
-    for (const Task& task : chain.tasks) {
-        if (task.kind == TaskKind::send && !task.is_bundle) bytes += task.bytes;
-        if (task.kind != TaskKind::bundle) continue;
-        for (const Parcel& parcel : chain.parcels_of(task))
-            bytes += parcel.bytes <= chain.longest_parcel ? parcel.bytes : 0;
-    }
-    return bytes;
-}
-
 // Null if no cached plan can be given the new counts.
 const Prepared* refit(PlanCache& plans, const Shape& shape, const Algorithm& algorithm) {
     PlanCache::Entry* entry = plans.find_to_refit(shape, algorithm);
@@ -42,7 +33,7 @@ const Prepared* refit(PlanCache& plans, const Shape& shape, const Algorithm& alg
     try {
         if (auto chain = refit_chain(std::move(plan.chain), shape.call, algorithm)) {
             plan.chain = std::move(*chain);
-            plan.executor.refit(plan);
+            HostExecutor::refit(plan);
             entry->shape = shape;
             entry->prepared.bytes_sent = bytes_sent_by(plan.chain);
             plans.keep_refitted();
@@ -78,14 +69,17 @@ Team::Team(Context& context, const Communicator& communicator,
 }
 
 Team::~Team() {
-    const Engine::Guard guard(context_.engine());
-    if (blocking_.stream) guard.close_stream(*blocking_.stream);
-    for (const auto& other : others_) {
-        if (other.second.stream) guard.close_stream(*other.second.stream);
+    {
+        const Engine::Guard guard(context_.engine());
+        if (blocking_.stream) guard.close_stream(*blocking_.stream);
+        for (const auto& other : others_) {
+            if (other.second.stream) guard.close_stream(*other.second.stream);
+        }
+        blocking_ = {};
+        others_.clear();
+        context_.groups().release(identity_.group);
     }
-    blocking_ = {};
-    others_.clear();
-    context_.groups().release(identity_.group);
+    context_.engine().send_notices();
 }
 
 void Team::set_reproducible(bool reproducible) {
@@ -151,7 +145,13 @@ Prepared Team::prepare(Engine::Guard& guard, const Shape& shape, const Algorithm
 
 Team::CachedStream& Team::open_stream(Engine::Guard& guard, std::uint32_t number, Form form) {
     CachedStream& cached = number == blocking_stream ? blocking_ : others_[number];
-    if (!cached.stream) cached.stream = guard.open_stream(mix(key_, number), *this, form);
+    if (cached.stream) return cached;
+    std::shared_ptr<Stream> stream = guard.open_stream(mix(key_, number), *this, form);
+    if (number >= first_nonblocking_stream && number < first_side_stream &&
+        may_offload(context_.settings(), static_cast<Collective>(number - first_nonblocking_stream),
+                    size(), form))
+        guard.nic().adopt(stream);
+    cached.stream = std::move(stream);
     return cached;
 }
 
@@ -183,8 +183,12 @@ const Prepared& Team::plan_for(Engine::Guard& guard, const qpchain_arguments& ar
             return *refitted;
         }
         const bool skipped = shape.may_be_dropped(form);
-        entry = &cached.plans.add(
-            shape, prepare(guard, shape, algorithm, form, skipped ? nullptr : cached.stream));
+        Prepared prepared =
+            prepare(guard, shape, algorithm, form, skipped ? nullptr : cached.stream);
+        if (prepared.plan && cached.stream->observer != nullptr)
+            offer_to_nic(prepared, guard.nic(), shape, form, context_.settings(),
+                         context_.statistics(), true);
+        entry = &cached.plans.add(shape, std::move(prepared));
     }
     entry->prepared.count_call(context_.statistics());
     // Where there are devices, equal arguments can bring another kind of memory.
@@ -249,7 +253,7 @@ Operands Team::operands_to_start(Engine::Guard& guard, const Plan& plan, Binding
         const bool may_be_read =
             plan.chain.tasks.size() > 1 &&
             std::any_of(plan.chain.peers.begin(), plan.chain.peers.end(), may_read);
-        by_range.receive = !context_.engine().has_progress_thread();
+        by_range.receive = !plan.needs_addresses && !context_.engine().has_progress_thread();
         by_range.send = by_range.receive && !may_be_read;
     }
     return guard.without_lock([&] { return binding.before_call(by_range); });
@@ -291,7 +295,7 @@ Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Bin
 
 LoneCall Team::prepare_alone(const qpchain_arguments& arguments, std::uint64_t label,
                              bool reproducible, Binding& binding) {
-    Engine::Guard guard(context_.engine());
+    std::optional<Engine::Guard> guard(std::in_place, context_.engine());
     const Form form = label == 0 ? Form::persistent : Form::nonblocking;
     LoneCall call;
     call.collective = static_cast<Collective>(arguments.collective);
@@ -306,19 +310,38 @@ LoneCall Team::prepare_alone(const qpchain_arguments& arguments, std::uint64_t l
         const std::uint64_t key = label == 0
                                       ? mix(key_, first_persistent_stream + persistent_requests_++)
                                       : mix(mix(key_, labelled_streams), label);
-        call.stream = guard.open_stream(key, *this, form);
+        call.stream = guard->open_stream(key, *this, form);
     }
     try {
         if (call.contradiction.empty())
-            call.prepared = prepare(guard, shape, algorithm_for(shape), form, call.stream);
+            call.prepared = prepare(*guard, shape, algorithm_for(shape), form, call.stream);
         if (call.prepared.outcome_without_plan() == Outcome::passed_down)
             call.prepared.count_call(context_.statistics());
+        if (call.stream && call.prepared.outcome_without_plan() != Outcome::passed_down &&
+            form == Form::persistent &&
+            may_offload(context_.settings(), call.collective, size(), form))
+            agree_on_executor(*guard, call, binding);
     } catch (...) {
-        if (call.stream) guard.close_stream(*call.stream);
-        call.stream.reset();
+        guard.reset();
+        close(call);
         throw;
     }
     return call;
+}
+
+// A rank whose arguments contradict each other does not wait, since the others may have dropped the
+// call.
+void Team::agree_on_executor(Engine::Guard& guard, LoneCall& call, const Binding& binding) {
+    guard.nic().adopt(call.stream);
+    Agreement::Proposal proposal{.collective = call.collective, .objection = call.contradiction};
+    if (call.contradiction.empty()) {
+        const std::optional<Operands> buffers = binding.packed_operands();
+        offer_to_nic(call.prepared, guard.nic(), call_setup().shape, Form::persistent,
+                     context_.settings(), context_.statistics(), buffers.has_value());
+        proposal.plan = std::static_pointer_cast<NicPlan>(call.prepared.plan);
+        proposal.buffers = buffers.value_or(Operands());
+    }
+    context_.engine().agree(guard, *call.stream, std::move(proposal), call.contradiction.empty());
 }
 
 Outcome Team::start(const LoneCall& call, Binding& binding, Completion& completion) {
@@ -343,10 +366,13 @@ Outcome Team::start(const LoneCall& call, Binding& binding, Completion& completi
 }
 
 void Team::close(LoneCall& call) {
-    const Engine::Guard guard(context_.engine());
-    if (call.stream) guard.close_stream(*call.stream);
-    // Under the guard, because a persistent plan holds registered memory.
-    call = {};
+    {
+        const Engine::Guard guard(context_.engine());
+        if (call.stream) guard.close_stream(*call.stream);
+        // Under the guard, because a persistent plan holds registered memory.
+        call = {};
+    }
+    context_.engine().send_notices();
 }
 
 }  // namespace qpchain

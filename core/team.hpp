@@ -92,6 +92,7 @@ private:
                              CachedStream& cached, Binding& binding);
     Prepared prepare(Engine::Guard& guard, const Shape& shape, const Algorithm& algorithm,
                      Form form, const std::shared_ptr<Stream>& stream);
+    void agree_on_executor(Engine::Guard& guard, LoneCall& call, const Binding& binding);
     const Algorithm& algorithm_for(const Shape& shape) const;
     Operands operands_to_start(Engine::Guard& guard, const Plan& plan, Binding& binding);
     CallSetup& call_setup();

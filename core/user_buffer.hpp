@@ -46,6 +46,7 @@ public:
     std::uint64_t span() const {
         return pieces_.empty() ? 0 : end_ - bytes_between(nullptr, base_);
     }
+    bool needs_conversion() const { return needs_conversion_; }
     bool is_on_device() const { return is_on_device_; }
 
     // Before each call. The functions below depend on it.

@@ -36,8 +36,18 @@ libengine_la_SOURCES = \
     engine/host/task_handler.hpp \
     engine/host/user_reduction.cpp \
     engine/host/user_reduction.hpp \
+    engine/nic/agreement.cpp \
+    engine/nic/agreement.hpp \
+    engine/nic/nic_executor.cpp \
+    engine/nic/nic_executor.hpp \
+    engine/nic/nic_plan.hpp \
+    engine/nic/nic_stream.cpp \
+    engine/nic/nic_stream.hpp \
+    engine/nic/queue_set.cpp \
+    engine/nic/queue_set.hpp \
     engine/options.hpp \
     engine/runtime.hpp \
+    engine/stall_timer.hpp \
     engine/host/bundle_task.hpp \
     engine/host/node_board.hpp \
     engine/host/protocols/board.cpp \

@@ -67,7 +67,10 @@ Engine::Engine(const EngineOptions& options, NetworkSetup setup, Runtime& runtim
       runtime_(runtime),
       oob_(runtime.oob_channel()),
       spins_(options.oversubscribed ? 24 : inline_spins),
-      host_executor_(options, std::move(setup), runtime) {}
+      host_executor_(options, std::move(setup), runtime) {
+    if (options.offload == Offload::nic)
+        nic_executor_ = std::make_unique<NicExecutor>(host_executor_);
+}
 
 bool Engine::has_progress_thread() {
     if (!place_thread_) return thread_ != nullptr;
@@ -86,6 +89,7 @@ bool Engine::has_progress_thread() {
 void Engine::shut_down() {
     thread_.reset();
     place_thread_ = nullptr;
+    has_shut_down_ = true;
     host_executor_.state().network.quiesce();
 }
 
@@ -109,6 +113,21 @@ bool Engine::yield_until_done(const Plan& plan, const Operands& operands) {
     return false;
 }
 
+template <class Done>
+void Engine::progress_until(const Done& done) {
+    for (std::uint32_t idle = 0; !done();) {
+        if (progress()) {
+            idle = 0;
+        } else if (++idle > idle_passes_before_runtime || options_.oversubscribed ||
+                   carries_data_oob_.load(std::memory_order_relaxed)) {
+            runtime_.progress();
+            if (idle % idle_passes_between_yields == 0) sched_yield();
+        } else {
+            spin_hint();
+        }
+    }
+}
+
 Outcome Engine::run_scheduled(Guard& guard, Plan& plan, const Operands& operands) {
     BlockingCall call;
     const bool is_done = aborting_if_out_of_memory(guard, [&] {
@@ -122,17 +141,7 @@ Outcome Engine::run_scheduled(Guard& guard, Plan& plan, const Operands& operands
         return Outcome::success;
     }
     leave(guard);
-    for (std::uint32_t idle = 0; !call.done();) {
-        if (progress()) {
-            idle = 0;
-        } else if (++idle > idle_passes_before_runtime || options_.oversubscribed ||
-                   carries_data_oob_.load(std::memory_order_relaxed)) {
-            runtime_.progress();
-            if (idle % idle_passes_between_yields == 0) sched_yield();
-        } else {
-            spin_hint();
-        }
-    }
+    progress_until([&call] { return call.done(); });
     return call.outcome();
 }
 
@@ -153,8 +162,7 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
     const bool is_urgent = plan.work_bytes >= bytes_worth_a_wake_up;
     if (progress_is_due || !host_executor_.try_park(plan, operands, completion))
         aborting_if_out_of_memory(guard, [&] { plan.executor.start(plan, operands, completion); });
-    ProgressThread* helper =
-        executor().outstanding() > 0 && has_progress_thread() ? thread_.get() : nullptr;
+    ProgressThread* helper = needs_cpu() && has_progress_thread() ? thread_.get() : nullptr;
     if (helper != nullptr && !shared_) {
         if (!std::exchange(guard.locked_, true)) lock_for_caller();
         shared_ = true;
@@ -165,9 +173,26 @@ void Engine::start(Guard& guard, Plan& plan, const Operands& operands, Completio
 
 Outcome Engine::refuse(Guard& guard, Stream& stream, Collective collective, Outcome outcome,
                        std::string_view cause) {
-    host_executor_.refuse(stream, collective, outcome, cause);
+    if (stream.observer != nullptr) {
+        nic_executor_->refuse(stream, collective, outcome, cause);
+    } else {
+        host_executor_.refuse(stream, collective, outcome, cause);
+    }
     leave(guard);
     return outcome;
+}
+
+void Engine::agree(Guard& guard, Stream& stream, Agreement::Proposal proposal, bool waits) {
+    aborting_if_out_of_memory(guard, [&] { nic_executor_->propose(stream, std::move(proposal)); });
+    leave(guard);
+    progress_until([&] {
+        const Guard looking(*this);
+        return !waits || !NicExecutor::is_agreeing(stream);
+    });
+}
+
+void Engine::send_notices() noexcept {
+    if (nic_executor_ && !has_shut_down_) progress_oob(true);
 }
 
 void Engine::note_visit() {
@@ -178,7 +203,7 @@ bool Engine::on_runtime_progress() {
     if (!busy_.load(std::memory_order_relaxed) && bump(idle_visits_) % idle_visits_per_pass != 0)
         return false;
     Guard guard(*this);
-    if (!host_executor_.can_resume() || executor().has_callbacks()) {
+    if (!host_executor_.can_resume() || has_callbacks()) {
         guard.release();
         return progress();
     }
@@ -194,10 +219,9 @@ bool Engine::progress() {
     bool worked = progress_oob(false);
     Guard guard(*this);
     note_visit();
-    for (int passes = 0; passes < passes_per_visit && executor().advance(Caller::application);
-         ++passes) {
+    for (int passes = 0; passes < passes_per_visit && advance(Caller::application); ++passes) {
         worked = true;
-        if (executor().has_callbacks() || guard.network().oob().has_outgoing()) break;
+        if (has_callbacks() || guard.network().oob().has_outgoing()) break;
     }
     return leave(guard) || worked;
 }
@@ -205,9 +229,10 @@ bool Engine::progress() {
 bool Engine::leave(Guard& guard) {
     Network& network = guard.network();
     const bool has_outgoing = network.oob().has_outgoing();
-    const bool has_callbacks = executor().has_callbacks();
-    const bool has_calls = executor().outstanding() > 0;
-    busy_.store(has_calls || network.has_watched_endpoints() || has_outgoing,
+    const bool calls_back = has_callbacks();
+    const bool has_calls = needs_cpu();
+    busy_.store(has_calls || (nic_executor_ && nic_executor_->outstanding() > 0) ||
+                    network.has_watched_endpoints() || has_outgoing,
                 std::memory_order_relaxed);
     carries_data_oob_.store(network.oob().carries_queue_pairs() || guard.state().early_runs > 0,
                             std::memory_order_relaxed);
@@ -218,11 +243,16 @@ bool Engine::leave(Guard& guard) {
     guard.release();
     if (has_outgoing) progress_oob(true);
     if (misconfiguration != nullptr) runtime_.stop_job(*misconfiguration);
-    for (bool has_more = has_callbacks; has_more;) {
-        CallbackLock lock(*this);
-        has_more = executor().run_callback(lock);
-    }
-    return has_outgoing || has_callbacks;
+    for (bool has_more = calls_back; has_more;) has_more = run_callback();
+    return has_outgoing || calls_back;
+}
+
+// False if that was the last.
+bool Engine::run_callback() {
+    CallbackLock lock(*this);
+    if (!nic_executor_ || !nic_executor_->has_callbacks()) return host_executor_.run_callback(lock);
+    const bool host_has_more = host_executor_.has_callbacks();
+    return nic_executor_->run_callback(lock) || host_has_more;
 }
 
 bool Engine::progress_oob(bool has_outgoing) {
@@ -249,7 +279,7 @@ bool Engine::progress_oob(bool has_outgoing) {
         if (!events_.empty()) deliver_oob();
     } catch (const std::bad_alloc&) {
         const Guard guard(*this);
-        executor().abort_all();
+        abort_all();
         after_failure();
     } catch (const Error& error) {
         const Guard guard(*this);
@@ -285,9 +315,9 @@ Engine::Finding Engine::work() {
     if (callers_waiting_for_lock_.load(std::memory_order_relaxed) > 0) return Finding::waiting;
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return Finding::waiting;
-    if (!shared_ || executor().outstanding() == 0) return Finding::nothing;
+    if (!shared_ || !needs_cpu()) return Finding::nothing;
     if (!options_.concurrent_callers || !carries_data_oob_.load(std::memory_order_relaxed))
-        return executor().advance(Caller::progress_thread) ? Finding::worked : Finding::waiting;
+        return advance(Caller::progress_thread) ? Finding::worked : Finding::waiting;
     // Only the library can move the pml transport's messages, and this one lets any thread in.
     lock.unlock();
     thread_is_in_runtime = true;
@@ -300,8 +330,7 @@ Engine::Finding Engine::work() {
 bool Engine::arm(std::vector<int>& descriptors) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || !shared_) return true;
-    return host_executor_.state().network.arm(descriptors) &&
-           !executor().advance(Caller::progress_thread);
+    return host_executor_.state().network.arm(descriptors) && !advance(Caller::progress_thread);
 }
 
 }  // namespace qpchain

@@ -9,8 +9,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "engine/host/host_executor.hpp"
 #include "engine/host/progress_thread.hpp"
+#include "engine/nic/nic_executor.hpp"
 
 namespace qpchain {
 
@@ -33,11 +33,17 @@ public:
                                             Form form) const {
             return state().streams.open(key, members, form);
         }
-        void close_stream(Stream& stream) const { state().streams.close(stream); }
+        // If the NIC executor has adopted it, send_notices should follow.
+        void close_stream(Stream& stream) const {
+            if (stream.observer != nullptr) nic().close(stream);
+            state().streams.close(stream);
+        }
         std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
                                    std::shared_ptr<Stream> stream) const {
-            return engine_.executor().bind(std::move(chain), traits, std::move(stream));
+            return engine_.host_executor_.bind(std::move(chain), traits, std::move(stream));
         }
+        // Only if `offload` is nic.
+        NicExecutor& nic() const { return *engine_.nic_executor_; }
         void join_board(const ShmOptions& options, const shm::BoardAddress& address,
                         std::vector<PeerId> processes) const {
             const std::uint64_t digest = mix(network().digest(), network().topology().own_domains);
@@ -99,6 +105,12 @@ public:
     Outcome refuse(Guard& guard, Stream& stream, Collective collective, Outcome outcome,
                    std::string_view cause);
 
+    // For a persistent request whose stream the NIC executor has adopted. With `waits`, it returns
+    // once all ranks have agreed on who runs the request. It releases the guard.
+    void agree(Guard& guard, Stream& stream, Agreement::Proposal proposal, bool waits);
+    // Sends what closing streams has queued. The caller holds no guard.
+    void send_notices() noexcept;
+
     // For the library's progress loop. Cheap while nothing is outstanding.
     bool on_runtime_progress();
     // Polls once, and runs the deferred callbacks. True if anything happened.
@@ -108,14 +120,31 @@ private:
     // A loop of fast calls must not starve point-to-point traffic or other chains.
     static constexpr std::uint32_t inline_calls_per_progress = 4096;
 
-    Executor& executor() { return host_executor_; }
+    // Over both executors.
+    bool advance(Caller caller) {
+        const bool worked = host_executor_.advance(caller);
+        return (nic_executor_ && nic_executor_->advance(caller)) || worked;
+    }
+    bool has_callbacks() const {
+        return host_executor_.has_callbacks() || (nic_executor_ && nic_executor_->has_callbacks());
+    }
+    // A call that the NIC has been given needs none.
+    bool needs_cpu() const {
+        return host_executor_.outstanding() > 0 || (nic_executor_ && nic_executor_->waiting() > 0);
+    }
+    void abort_all() noexcept {
+        nic_executor_ ? nic_executor_->abort_all() : host_executor_.abort_all();
+    }
+    bool run_callback();
+    template <class Done>
+    void progress_until(const Done& done);
 
     template <class Work>
     [[gnu::always_inline]] auto aborting_if_out_of_memory(Guard& guard, const Work& work) {
         try {
             return work();
         } catch (const std::bad_alloc&) {
-            executor().abort_all();
+            abort_all();
             leave(guard);
             throw;
         }
@@ -159,6 +188,8 @@ private:
     std::uint32_t inline_calls_ = 0;
     std::mutex mutex_;
     HostExecutor host_executor_;
+    std::unique_ptr<NicExecutor> nic_executor_;
+    bool has_shut_down_ = false;
 
     // Hints, read without the lock and so relaxed: a stale value only costs time.
     std::atomic<bool> busy_ = false;

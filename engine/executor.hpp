@@ -1,5 +1,5 @@
-// An executor binds a chain to a stream once, and then starts, advances and aborts calls of it.
-// The engine holds its lock around all of this.
+// An executor binds a chain to a stream once, each in its own way, and then starts, advances and
+// aborts calls of it. The engine holds its lock around all of this.
 #pragma once
 
 #include <memory>
@@ -46,6 +46,8 @@ struct Plan : std::enable_shared_from_this<Plan> {
     std::uint64_t work_bytes = 0;
     // It is the host executor's, and short enough for the inline path.
     bool is_inline = false;
+    // A NIC may run it, and cannot pack a buffer by range.
+    bool needs_addresses = false;
 };
 
 // The engine's lock, for an executor that has to let go of it.
@@ -61,10 +63,6 @@ class Executor {
 public:
     virtual ~Executor() = default;
 
-    virtual std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
-                                       std::shared_ptr<Stream> stream) = 0;
-    // For a plan that no call uses: the offsets and lengths in its chain have changed.
-    virtual void refit(Plan& plan) = 0;
     // If this throws std::bad_alloc, no completion follows.
     virtual void start(Plan& plan, const Operands& operands, Completion& completion) = 0;
     // One round of polling and advancing. True if anything happened.

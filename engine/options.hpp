@@ -7,7 +7,11 @@
 
 namespace qpchain {
 
+// Until a NIC has been measured running chains, `automatic` means the host.
+enum class Offload : std::uint8_t { automatic, nic, host };
+
 struct EngineOptions {
+    Offload offload = Offload::automatic;
     std::uint32_t run_ahead = 256 * KiB;
     std::uint32_t unexpected_bytes = 32 * MiB;
     // A call that has not moved for this long checks that its peer makes the same call.
@@ -21,6 +25,16 @@ struct EngineOptions {
 };
 
 inline void declare_parameters(EngineOptions& options, Parameters& parameters) {
+    Parameter offload = choice_parameter("offload", options.offload, {"auto", "nic", "host"},
+                                         "Who runs persistent and nonblocking calls. nic is the "
+                                         "RDMA device wherever it can, and the "
+                                         "host elsewhere; auto is host");
+    // Ranks compare `auto` as what it means.
+    offload.parse = [parse = offload.parse](std::string_view text) {
+        const std::string name = parse(text);
+        return name == "auto" ? "host" : name;
+    };
+    parameters.push_back(same_on_all_ranks(std::move(offload)));
     parameters.push_back(
         same_on_all_ranks(number_parameter("run_ahead", options.run_ahead, 1 * KiB, 256 * MiB,
                                            "Eager bytes that a rank may send to one peer, in one "

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
+
 #include "engine/host/failure_reporter.hpp"
 #include "engine/host/flow_control.hpp"
 #include "engine/host/node_board.hpp"
@@ -17,6 +19,9 @@ struct EngineCounters {
     std::uint64_t copied_bytes = 0;
     // Calls that the inline path did not finish.
     std::uint64_t runs = 0;
+    // What the NIC executor has sent, and to whom it has had queues.
+    Traffic gated;
+    std::set<PeerId> gated_peers;
 };
 
 struct ExecutorState {

@@ -47,6 +47,12 @@ std::string FailureReporter::describe_mismatch(const Stream& stream, const Endpo
     return describe_mismatch(stream, endpoint, describe(ours), describe(theirs));
 }
 
+std::string FailureReporter::describe_stall(const Stream& stream, Collective collective,
+                                            std::uint32_t sequence) const {
+    return cat("stall in ", name_of(collective, stream.form), " #", Stream::call_number(sequence),
+               " on ", stream.members->name(), ": ", describe_self(stream), " waits for ");
+}
+
 void FailureReporter::print(const Stream& stream, Collective collective, Outcome outcome,
                             std::string_view cause) {
     constexpr std::size_t most_remembered = 256;

@@ -24,6 +24,10 @@ public:
     std::string describe_mismatch(const Stream& stream, const Endpoint& endpoint,
                                   const Envelope& ours, const Envelope& theirs) const;
 
+    // Up to what the call waits for.
+    std::string describe_stall(const Stream& stream, Collective collective,
+                               std::uint32_t sequence) const;
+
     // Prints nothing if this process has printed the same before.
     void print(const Stream& stream, Collective collective, Outcome outcome,
                std::string_view cause);

@@ -1,7 +1,5 @@
 #include "engine/host/host_executor.hpp"
 
-#include <ctime>
-
 #include "engine/host/user_reduction.hpp"
 
 namespace qpchain {
@@ -12,13 +10,6 @@ constexpr std::size_t most_pooled_scratch = 256 * MiB;
 // A busy rank still empties its queues this often.
 constexpr std::uint32_t passes_between_drains = 64;
 constexpr std::uint32_t idle_passes_between_sweeps = 256;
-constexpr std::int64_t stall_check_ms = 100;
-
-std::int64_t coarse_milliseconds() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
 
 }  // namespace
 
@@ -72,19 +63,26 @@ void HostExecutor::start_run(HostPlan& plan, const Operands& operands, const Flo
 
 void HostExecutor::refuse(Stream& stream, Collective collective, Outcome outcome,
                           std::string_view cause) {
+    // A parked call has not yet taken its number.
     if (parked_.plan) unpark();
     try {
         const std::uint32_t sequence = stream.next_sequence;
-        if (!stream.runs.empty()) stream.runs.push(nullptr);
-        stream.advance();
         stream.note_failure(sequence);
         const std::string text = cat(state_.reporter.describe_self(stream), ' ', cause);
         state_.reporter.print(stream, collective, outcome, text);
         state_.reporter.send_abort_to_all(stream, sequence, outcome, text);
-        matcher_.match_unexpected(stream, sequence);
+        skip_call(stream);
     } catch (const std::bad_alloc&) {
         abort_all();
     }
+}
+
+void HostExecutor::skip_call(Stream& stream) {
+    if (parked_.plan) unpark();
+    if (!stream.runs.empty()) stream.runs.push(nullptr);
+    const std::uint32_t sequence = stream.next_sequence;
+    stream.advance();
+    matcher_.match_unexpected(stream, sequence);
 }
 
 bool HostExecutor::retry_inline(const Plan& plan, const Operands& operands, std::uint32_t spins) {
@@ -202,10 +200,9 @@ void HostExecutor::abort_all() noexcept {
 }
 
 void HostExecutor::check_for_stalls() {
-    const std::int64_t now = coarse_milliseconds();
-    if (now < next_stall_check_ms_) return;
-    next_stall_check_ms_ = now + std::min<std::int64_t>(stall_check_ms, state_.options.probe_ms);
-    for (const std::unique_ptr<Run>& run : runs_) run->check_for_stall(now);
+    if (const std::optional<std::int64_t> now_ms = stall_timer_.due(state_.options)) {
+        for (const std::unique_ptr<Run>& run : runs_) run->check_for_stall(*now_ms);
+    }
 }
 
 }  // namespace qpchain

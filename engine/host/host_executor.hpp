@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/host/matcher.hpp"
+#include "engine/stall_timer.hpp"
 
 namespace qpchain {
 
@@ -12,8 +13,9 @@ public:
     ExecutorState& state() { return state_; }
 
     std::shared_ptr<Plan> bind(Chain chain, const CallTraits& traits,
-                               std::shared_ptr<Stream> stream) override;
-    void refit(Plan& plan) override { static_cast<HostPlan&>(plan).measure(); }
+                               std::shared_ptr<Stream> stream);
+    // For a plan that no call uses: the offsets and lengths in its chain have changed.
+    static void refit(Plan& plan) { static_cast<HostPlan&>(plan).measure(); }
     // It carries on where try_inline, which must come first, has stopped.
     void start(Plan& plan, const Operands& operands, Completion& completion) override;
     bool advance(Caller caller) override;
@@ -29,6 +31,9 @@ public:
 
     // As Engine::refuse.
     void refuse(Stream& stream, Collective collective, Outcome outcome, std::string_view cause);
+
+    // Counts a call of the stream that this executor does not run.
+    void skip_call(Stream& stream);
 
     // Begins any call. True if that has finished it; otherwise start() or try_park() must follow.
     [[gnu::always_inline]] bool try_inline(const Plan& any_plan, const Operands& operands,
@@ -105,7 +110,7 @@ private:
     bool was_idle_ = true;
     std::uint32_t passes_ = 0;
     std::uint32_t idle_passes_ = 0;
-    std::int64_t next_stall_check_ms_ = 0;
+    StallTimer stall_timer_;
 };
 
 }  // namespace qpchain

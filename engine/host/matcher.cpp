@@ -66,7 +66,9 @@ void Matcher::sweep_board() {
         if (stream == nullptr) return state_.streams.was_closed(post.stream);
         if (!stream->has_started(post.sequence)) return false;
         if (Run* run = stream->run_of(post.sequence)) return run->rejects(writer, post);
-        note_stray(*stream, state_.network.endpoint_to(writer), post.envelope());
+        const Endpoint& endpoint = state_.network.endpoint_to(writer);
+        if (!stream->is_observed(endpoint, {post.envelope(), {}}))
+            note_stray(*stream, endpoint, post.envelope());
         return true;
     });
     if (board.is_still_there(swept_)) return;
@@ -110,10 +112,9 @@ MatchResult Matcher::match_started(Stream* stream, Peer& peer, const Message& me
     MatchResult result = MatchResult::unexpected;
     if (run != nullptr) {
         result = run->deliver(peer.endpoint, message);
-    } else if (stream != nullptr && kind == MessageKind::abort) {
-        stream->note_failure(envelope.sequence);
-    } else if (stream != nullptr && kind <= MessageKind::data) {
-        note_stray(*stream, peer.endpoint, envelope);
+    } else if (stream != nullptr && !stream->is_observed(peer.endpoint, message)) {
+        if (kind == MessageKind::abort) stream->note_failure(envelope.sequence);
+        if (kind <= MessageKind::data) note_stray(*stream, peer.endpoint, envelope);
     }
     if (kind == MessageKind::eager && result != MatchResult::deferred)
         state_.flow_control.release(peer, envelope.offset, message.payload.size());

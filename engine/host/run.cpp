@@ -460,9 +460,7 @@ const Task* Run::awaited_task() const {
 std::string Run::describe_stall() const {
     const Stream& stream = *plan().stream;
     const std::string lead =
-        cat("stall in ", name_of(plan().traits.collective, stream.form), " #",
-            Stream::call_number(call_.sequence), " on ", stream.members->name(), ": ",
-            call_.state.reporter.describe_self(stream), " waits for ");
+        call_.state.reporter.describe_stall(stream, plan().traits.collective, call_.sequence);
     const Task* awaited = awaited_task();
     if (awaited == nullptr || !call_.state.user_reductions.empty())
         return lead + "an MPI call in which to apply a user-defined operation";

@@ -66,6 +66,15 @@ struct UnexpectedMessage {
     bool is_early;
 };
 
+// Runs some of a stream's calls in the host executor's place.
+class StreamObserver {
+public:
+    virtual ~StreamObserver() = default;
+
+    // True if the message is for such a call, which is still running.
+    virtual bool on_message(const Endpoint& endpoint, const Message& message) = 0;
+};
+
 struct Stream {
     // Just below the wrap, so that every job crosses it.
     static constexpr std::uint32_t first_sequence = 0U - 64;
@@ -92,6 +101,9 @@ struct Stream {
     Run* run_of(std::uint32_t sequence) const {
         return sequence - oldest() < runs.size() ? runs[sequence - oldest()] : nullptr;
     }
+    bool is_observed(const Endpoint& endpoint, const Message& message) const {
+        return observer != nullptr && observer->on_message(endpoint, message);
+    }
     bool has_failed_since(std::uint32_t sequence) const {
         return last_failed && static_cast<std::int32_t>(*last_failed - sequence) >= 0;
     }
@@ -113,6 +125,7 @@ struct Stream {
     Form form = Form::blocking;
     // Null while the stream is known only from a peer's messages.
     const Members* members = nullptr;
+    StreamObserver* observer = nullptr;
     std::map<PeerId, Flow> flows;
     // Messages for calls up to this one are leftovers, and are dropped in silence.
     std::optional<std::uint32_t> last_failed;

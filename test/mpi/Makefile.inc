@@ -11,6 +11,7 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_isolation.cpp \
     test/mpi/cases_memory.cpp \
     test/mpi/cases_network.cpp \
+    test/mpi/cases_offload.cpp \
     test/mpi/cases_operations.cpp \
     test/mpi/cases_special_values.cpp \
     test/mpi/cases_pressure.cpp \

@@ -78,6 +78,8 @@ public:
     // Describes the first wrong word, if any.
     std::string fault(int round) const;
 
+    bool is_as_filled(int round) const { return words_.empty() || words_ == image(before_, round); }
+
     void* address() { return words_.empty() ? nullptr : &words_[guard_words]; }
     int count() const { return counts_.empty() ? 12345 : counts_[0]; }
     MPI_Datatype type() const { return types_.empty() ? MPI_DATATYPE_NULL : types_[0]; }

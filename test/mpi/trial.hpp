@@ -42,6 +42,10 @@ public:
     // Waits, and verifies.
     void finish();
     void verify() const;
+    // Since the latest refill.
+    bool is_untouched() const {
+        return send_.is_as_filled(round_) && receive_.is_as_filled(round_);
+    }
     void run() {
         start();
         finish();

@@ -69,10 +69,40 @@ def on_one_machine(launcher):
               seconds=300)
     yield on("verbs", "program-loads-ucx", 2, "four_mib load_ucx remapped_buffer trimmed_heap", seconds=300)
     yield from verbs_costs()
+    yield from on_the_nic()
     yield on("verbs", "soak", 2, "--threads=multiple soak=1000", {"progress": "thread"}, seconds=300)
     yield on("verbs", "killed-rank", 2, "counters killed_rank", ends_in_error=True, seconds=90,
              proofs=(prints("^ok counters"), prints("signal 9")))
     yield lammps(2, "verbs")
+
+
+def executors(on_host=()):
+    """Every started call ran on the NIC, but for those named."""
+    def proof(outcome):
+        for row in outcome.rows("calls"):
+            is_started = row["collective"].endswith("_init") or row["collective"].startswith("i")
+            wanted = "nic" if is_started and row["collective"] not in on_host else "host"
+            if row["executor"] != wanted:
+                yield f"{row['collective']} ran on the {row['executor']}"
+        if not outcome.total("messages", transport="verbs", role="gated"):
+            yield "no message had the role gated"
+    return proof
+
+
+def on_the_nic():
+    nic = {"offload": "nic", "progress": "inline"}
+    # The host executor uses shared memory, and the NIC still serves every pair.
+    yield Job("verbs/nic-stopped-rank", 3, "stopped_rank", over="shm verbs", qpchain=nic,
+              environment={"UCX_NET_DEVICES": "all"}, proofs=(executors(),), seconds=400)
+    yield on("verbs", "nic-requests", 4, "freed_requests host_requests requests_in_any_order",
+             nic | {"offload_queue_pairs": 20, "verbs_rnr_retry": 0},
+             proofs=(executors(on_host=("scatter_init", "reduce_init")),), seconds=300)
+    yield on("verbs", "nic-with-thread", 3,
+             "--threads=multiple start_is_local sample_world persistent_order freed_objects "
+             "outstanding=100 threads_at_once=20 reproducible",
+             nic | {"progress": "thread", "reproducible": 1}, seconds=300)
+    yield on("verbs", "nic-mismatches", 2, "mismatches_return mismatch_calls_handler", nic,
+             proofs=MISMATCH_LINES, seconds=300)
 
 
 def connects(ranks, peers, over, ends):

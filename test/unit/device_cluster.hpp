@@ -26,7 +26,7 @@ inline void on_model(const Mode& mode, ClusterOptions options,
         if (adjust) adjust(setup);
         options.media.insert(options.media.begin(), Medium::device);
         options.open_device = setup.subject().open;
-        options.move_device = model::step;
+        if (!options.move_device) options.move_device = model::step;
         if (mode.receives != ReceiveMode::per_peer) {
             const std::string message = mode.receives == ReceiveMode::xrc ? "X" : "S";
             const std::string control = message + ",256,32,16,4:";

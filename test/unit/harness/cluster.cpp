@@ -73,8 +73,11 @@ NetworkSetup Process::network_setup() {
         setup.transports.push_back({.name = name_of(medium),
                                     .open = open,
                                     .same_node_only = medium == Medium::shm,
-                                    .has_receive_modes = medium == Medium::device});
+                                    .has_receive_modes = medium == Medium::device,
+                                    .may_offload = medium == Medium::device});
     }
+    if (options.engine.offload == Offload::nic)
+        setup.trace = [this](const std::string& line) { traced += line + '\n'; };
     if (options.adjust) options.adjust(setup);
     return setup;
 }
@@ -96,6 +99,24 @@ Plan& Process::make_plan(Chain chain, const CallTraits& traits, std::uint64_t st
     const HeapScope watched(true);
     plan = guard.bind(std::move(chain), traits, open.stream);
     return *plan;
+}
+
+void Process::close_stream(std::uint64_t key) {
+    Engine::Guard(engine_).close_stream(stream(key));
+    engine_.send_notices();
+}
+
+Plan& Process::offer_to_nic(Plan& plan, NicPrograms programs, const Operands& buffers) {
+    Engine::Guard guard(engine_);
+    Stream& stream = *static_cast<HostPlan&>(plan).stream;
+    std::shared_ptr<Plan>& offered = streams_.at(stream.key).plans.emplace_back();
+    offered = guard.nic().bind(plan.shared_from_this(), std::move(programs));
+    if (stream.form == Form::persistent) {
+        engine_.agree(guard, stream,
+                      {plan.traits.collective, std::static_pointer_cast<NicPlan>(offered), buffers},
+                      false);
+    }
+    return *offered;
 }
 
 std::string Process::printed() const {

@@ -53,6 +53,11 @@ public:
     std::shared_ptr<Stream> open_stream(std::uint64_t key, const Members& members, Form form);
     Plan& make_plan(Chain chain, const CallTraits& traits, std::uint64_t stream_key);
 
+    void close_stream(std::uint64_t key);
+    // As a team does: hands the stream's plan to the NIC executor, which has adopted the stream.
+    Plan& offer_to_nic(Plan& plan, NicPrograms programs, const Operands& buffers);
+    Stream& stream(std::uint64_t key) { return *streams_.at(key).stream; }
+
     // One line after another.
     std::string printed() const;
     const std::string& stop_cause() const { return stop_cause_; }
@@ -66,6 +71,8 @@ public:
 
     // What a blocking call does while it waits, beside re-entering its own engine.
     std::function<void()> while_waiting;
+    // What `verbose` would print.
+    std::string traced;
 
 private:
     struct OpenStream {

@@ -118,6 +118,54 @@ Blob Part::initial(Buffer buffer) const {
                          (buffer == Buffer::send ? send_ : receive_).size());
 }
 
+Process& Part::open_process() {
+    Series& series = exercise_.series_;
+    Series::Seat& seat = series.seats[static_cast<std::size_t>(call.rank)];
+    Process& process = exercise_.cluster_[seat.peer_of(call.rank)];
+    if (std::exchange(seat.is_open, true)) return process;
+    const std::shared_ptr<Stream> stream = process.open_stream(series.key, seat, series.form);
+    if (exercise_.cluster_.options().engine.offload == Offload::nic &&
+        has_offload(call.collective, call.size, series.form)) {
+        Engine::Guard(process.engine()).nic().adopt(stream);
+        seat.offloaded = call.collective;
+    }
+    return process;
+}
+
+Plan& Part::make_plan(Process& process) {
+    const Series& series = exercise_.series_;
+    Plan& plan = process.make_plan(build_chain(call, *algorithm), traits, series.key);
+    const auto offloaded = series.seats[static_cast<std::size_t>(call.rank)].offloaded;
+    if (!offloaded) return plan;
+    AlgorithmRules rules;
+    // All of a team's nonblocking barriers have one algorithm.
+    if (exercise_.names_algorithm_ &&
+        (series.form == Form::persistent || offloaded != Collective::barrier))
+        rules[call.collective] = {{algorithm}};
+    NicPrograms programs{.count_call = [this](std::optional<Mechanism> by) {
+        const HeapScope unwatched(false);
+        ++calls_by[by];
+    }};
+    // A team stages the buffers of a nonblocking call.
+    if (series.form == Form::nonblocking) packed_buffers = 0;
+    const bool suits = offloaded == call.collective && packed_buffers == 0 &&
+                       (traits.operation == Operation::none || traits.kernel != nullptr);
+    for (const Mechanism mechanism : mechanisms) {
+        NicChoice choice = suits ? compile_for_nic(call, series.form, rules, mechanism)
+                                 : NicChoice{.reason = "it needs the library"};
+        programs.by_mechanism[static_cast<std::size_t>(mechanism)] = {std::move(choice.program),
+                                                                      std::move(choice.reason)};
+    }
+    return process.offer_to_nic(plan, std::move(programs), {send_.data(), receive_.data()});
+}
+
+void Part::refuse(std::string_view cause) {
+    Process& process = open_process();
+    Engine::Guard guard(process.engine());
+    process.engine().refuse(guard, process.stream(exercise_.series_.key), call.collective,
+                            Outcome::bad_arguments, cause);
+}
+
 void Part::begin(bool blocking) {
     if (!is_untouched() && fault_.empty()) fault_ = "a buffer was written between two calls";
     ++rounds_begun_;
@@ -127,13 +175,9 @@ void Part::begin(bool blocking) {
     // Relaxed: a barrier that works orders it.
     exercise_.starts_.fetch_add(1, std::memory_order_relaxed);
 
-    Series& series = exercise_.series_;
-    Series::Seat& seat = series.seats[static_cast<std::size_t>(call.rank)];
-    Process& process = exercise_.cluster_[seat.peer_of(call.rank)];
-    if (!std::exchange(seat.is_open, true)) process.open_stream(series.key, seat, series.form);
+    Process& process = open_process();
     try {
-        if (plan_ == nullptr)
-            plan_ = &process.make_plan(build_chain(call, *algorithm), traits, series.key);
+        if (plan_ == nullptr) plan_ = &make_plan(process);
         const bool calls_back = packed_buffers != 0 ||
                                 (traits.operation != Operation::none && traits.kernel == nullptr);
         const Operands operands{needs_packing(Buffer::send) ? nullptr : send_.data(),
@@ -225,6 +269,7 @@ Exercise::Exercise(Cluster& cluster, Series& series, const std::vector<Call>& ca
       algorithm_(algorithm != nullptr ? *algorithm : *choose(calls.front(), {}).algorithm),
       terms_(testing::terms_of(calls)),
       by_callback_(by_callback),
+      names_algorithm_(algorithm != nullptr),
       seed_(mix(series.key, cluster.next_number())) {
     for (const Call& call : calls) {
         Part& part = parts_.emplace_back(*this, call.rank);

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "collectives/algorithms.hpp"
+#include "collectives/offload.hpp"
 #include "test/collectives/call_terms.hpp"
 #include "test/unit/harness/cluster.hpp"
 
@@ -29,6 +29,8 @@ struct Series {
 
         // The stream opens with the first call, so messages may come before it.
         bool is_open = false;
+        // What the NIC executor has adopted it for: a team has a stream for each collective.
+        std::optional<Collective> offloaded;
 
     private:
         const Series& series_;
@@ -57,6 +59,8 @@ public:
     // Each begins the next round, with new input. Running out of memory ends it.
     void start() { begin(false); }
     void run_blocking() { begin(true); }
+    // In place of a start, as for bad arguments.
+    void refuse(std::string_view cause);
 
     // Acquire: pairs with the release in complete, which may run on another thread.
     std::uint32_t rounds_ended() const { return rounds_ended_.load(std::memory_order_acquire); }
@@ -74,8 +78,12 @@ public:
     // A bit for each buffer that the engine must pack and unpack, and the length that it prefers.
     std::uint32_t packed_buffers = 0;
     std::size_t packing_batch = 0;
+    // With the NIC executor: who has run the rounds.
+    std::map<std::optional<Mechanism>, std::uint32_t> calls_by;
 
 private:
+    Process& open_process();
+    Plan& make_plan(Process& process);
     void begin(bool blocking);
     void complete(Outcome outcome) noexcept override;
     void reduce(std::byte* out, const std::byte* left, const std::byte* right,
@@ -124,6 +132,7 @@ private:
     const Algorithm& algorithm_;
     std::vector<testing::RankTerms> terms_;
     bool by_callback_;
+    bool names_algorithm_;
     std::uint64_t seed_;
     std::atomic<std::uint64_t> starts_ = 0;
     std::deque<Part> parts_;

@@ -42,7 +42,7 @@ Exercise& Schedule::add(Series& series, std::vector<Call> calls, const Algorithm
         Agenda& agenda = agendas_[series.peers[static_cast<std::size_t>(rank)]];
         Queue& queue = agenda.queues[series.key];
         queue.form = series.form;
-        queue.pending.push_back({&exercise[rank], rounds});
+        if (rounds > 0) queue.pending.push_back({&exercise[rank], rounds});
         agenda.unstarted += rounds;
     }
     return exercise;
