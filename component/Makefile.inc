@@ -14,6 +14,8 @@ mca_coll_qpchain_la_SOURCES = \
     component/memory_hooks.cpp \
     component/memory_hooks.hpp \
     component/ompi/compat/ompi/mpi/fortran/base/fint_2_int.h \
+    component/ompi/compat/opal/mca/threads/pthreads/threads_pthreads_mutex.h \
+    component/ompi/compat/opal/mca/threads/pthreads/threads_pthreads_threads.h \
     component/ompi/component.c \
     component/ompi/convertor.c \
     component/ompi/datatype.c \
@@ -32,11 +34,9 @@ mca_coll_qpchain_la_SOURCES = \
     component/ompi_library.hpp \
     component/pml_channel.cpp \
     component/pml_channel.hpp \
-    component/priority.hpp \
     component/unknown_parameters.cpp \
     component/unknown_parameters.hpp
-mca_coll_qpchain_la_CPPFLAGS = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
-    -idirafter $(top_srcdir)/component/ompi/compat
+mca_coll_qpchain_la_CPPFLAGS = $(AM_CPPFLAGS) $(OMPI_CPPFLAGS)
 mca_coll_qpchain_la_CFLAGS = $(AM_CFLAGS) $(OMPI_CFLAGS)
 # Never unloaded: libmlx5 and libefa would go with it, and libibverbs keeps pointers into them.
 mca_coll_qpchain_la_LDFLAGS = -module -avoid-version -shared -rpath '$(componentdir)' \

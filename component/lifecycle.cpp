@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "component/ompi_library.hpp"
-#include "component/priority.hpp"
 #include "component/unknown_parameters.hpp"
 #include "core/context.hpp"
+#include "core/priority.hpp"
 
 namespace qpchain {
 namespace {
@@ -176,6 +176,11 @@ void qpchain_job_shut_down(void) {
 void qpchain_job_end(void) {
     without_exceptions([] { current_job->context.print_report(); });
     delete std::exchange(current_job, nullptr);
+}
+
+// The preload library looks this up, so that it can leave all calls to the component.
+extern "C" __attribute__((visibility("default"))) bool qpchain_component_is_running(void) {
+    return current_job != nullptr;
 }
 
 int qpchain_progress(void) {

@@ -1,12 +1,10 @@
 #include "component/ompi_library.hpp"
 
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
-#include <tuple>
 
 namespace qpchain {
 namespace {
@@ -38,7 +36,7 @@ struct KnownElement {
 };
 
 // Within a kind, the size tells the elements apart.
-constexpr std::array<KnownElement, 24> known_elements{{
+constexpr std::array<KnownElement, 25> known_elements{{
     {qpchain_signed, Element::int8},
     {qpchain_signed, Element::int16},
     {qpchain_signed, Element::int32},
@@ -47,6 +45,7 @@ constexpr std::array<KnownElement, 24> known_elements{{
     {qpchain_unsigned, Element::uint16},
     {qpchain_unsigned, Element::uint32},
     {qpchain_unsigned, Element::uint64},
+    {qpchain_real, Element::float16},
     {qpchain_real, Element::float32},
     {qpchain_real, Element::float64},
     {qpchain_real, Element::long_double},
@@ -84,24 +83,8 @@ private:
 
 }  // namespace
 
-void print_line(std::string_view line) {
-    // One system call, so that lines from different threads and ranks stay whole. From glibc 2.37
-    // on, fprintf writes to standard error 128 bytes at a time.
-    const auto part = [](std::string_view text) {
-        return iovec{const_cast<char*>(text.data()), text.size()};
-    };
-    const std::array parts{part("qpchain: "), part(line), part("\n")};
-    std::ignore = writev(STDERR_FILENO, parts.data(), parts.size());
-}
-
 void OmpiLibrary::stop_job(const std::string& cause) {
-    // Ranks cannot agree on a speaker here, so they speak in rank order: the first ends the job,
-    // and the launcher has killed the others before their turn.
-    constexpr unsigned seconds_per_turn = 3;
-    constexpr unsigned last_turn = 6;
-    for (unsigned left = seconds_per_turn * std::min(process_.rank, last_turn); left > 0;)
-        left = sleep(left);
-    print_line(cause);
+    print_in_turn(process_.rank, cause);
     qpchain_ompi_abort();
     _exit(EXIT_FAILURE);
 }
@@ -145,19 +128,6 @@ PeerLocation OmpiLibrary::locate(PeerId peer) {
     const auto pid =
         peer == process_.rank ? static_cast<std::uint32_t>(getpid()) : qpchain_ompi_pid_of(peer);
     return {std::move(host), is_local(peer), pid};
-}
-
-TopologyDigest OmpiLibrary::digest_topology() {
-    TopologyDigest digest;
-    // A node's label depends on the order of asking; its lowest rank does not.
-    std::unordered_map<std::uint32_t, PeerId> lowest_on;
-    for (PeerId peer = 0; peer < process_.job_size; ++peer) {
-        digest.nodes = mix(digest.nodes, lowest_on.try_emplace(node_of(peer), peer).first->second);
-        if (!is_local(peer)) continue;
-        const auto [socket, numa, cache] = locality_of(peer);
-        digest.own_domains = mix(mix(mix(digest.own_domains, socket), numa), cache);
-    }
-    return digest;
 }
 
 qpchain_type_layout OmpiLibrary::layout_of(qpchain_handle type) const {

@@ -5,7 +5,7 @@
 
 #include "component/memory_hooks.hpp"
 #include "component/pml_channel.hpp"
-#include "core/mpi_library.hpp"
+#include "core/front_end.hpp"
 
 namespace qpchain {
 
@@ -13,7 +13,6 @@ class Context;
 
 // Valid between qpchain_job_begin and qpchain_job_end.
 Context& the_context();
-void print_line(std::string_view line);
 
 class OmpiLibrary final : public MpiLibrary {
 public:
@@ -27,7 +26,7 @@ public:
     void stop_job(const std::string& cause) override;
 
     PeerLocation locate(PeerId peer) override;
-    TopologyDigest digest_topology() override;
+    TopologyDigest digest_topology() override { return digest_of_topology(*this, process_); }
     std::uint32_t node_of(PeerId peer) override;
     Locality locality_of(PeerId peer) override;
     std::string binding_of(PeerId peer) override;

@@ -4,11 +4,11 @@ AC_DEFUN([QPCHAIN_OMPI], [
     AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=DIR],
         [take the internal headers that the installation lacks from this source tree])])
     qpchain_ompi_release=${MPI_NAME@%:@Open MPI }
-    AS_CASE([$MPI_NAME], ["Open MPI 4.1."*|"Open MPI 5.0."*], [
+    AS_CASE([$MPI_NAME], ["Open MPI 4.1."*|"Open MPI 5.0."*|"Open MPI 6.0."*], [
         QPCHAIN_OMPI_HEADERS
         QPCHAIN_PMIX_COMPONENTS
         QPCHAIN_OMPI_ATOMICS
-    ], [qpchain_why_no_component="it needs Open MPI 4.1 or 5.0, and $MPICC is of $MPI_NAME."])
+    ], [qpchain_why_no_component="it needs Open MPI 4.1, 5.0 or 6.0, and $MPICC is of $MPI_NAME."])
     AC_SUBST([OMPI_CPPFLAGS])
 ])
 
@@ -20,8 +20,8 @@ AC_DEFUN([QPCHAIN_OMPI_HEADERS], [
         AS_IF([test -d "$dir/openmpi"], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $dir/openmpi"])
     done
     AS_IF([test -n "$with_ompi_source" && test "x$with_ompi_source" != xno], [QPCHAIN_OMPI_SOURCE])
-    dnl Open MPI 5 includes PMIx's header, which Debian keeps in a folder of its own.
-    AS_CASE([$qpchain_ompi_release], [5.*], [
+    dnl From 5.0, Open MPI includes PMIx's header, which Debian keeps in a folder of its own.
+    AS_CASE([$qpchain_ompi_release], [5.*|6.*], [
         for dir in `$PKG_CONFIG --cflags-only-I pmix 2>/dev/null | sed 's/-I//g'`; do
             OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $dir"
         done])
@@ -46,8 +46,12 @@ AC_DEFUN([QPCHAIN_OMPI_HEADERS], [
        package, \`apt-get source openmpi\` does so.
     2. $qpchain_step
     3. Run this configure again, with --with-ompi-source=THAT_FOLDER.
-    An Open MPI that was configured --with-devel-headers needs none of this."])
+    An Open MPI that was configured --with-devel-headers needs none of this."
+        AS_CASE([$qpchain_complaint], [pmix.h:*], [qpchain_why_no_component="PMIx's headers are missing:
+  install libpmix-dev (Debian, Ubuntu) or pmix-devel (RHEL, SUSE)."])])
     CPPFLAGS=$qpchain_saved_flags
+    dnl Last of all come our stand-ins for the headers that Debian leaves out.
+    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter \$(top_srcdir)/component/ompi/compat"
 ])
 
 AC_DEFUN([QPCHAIN_OMPI_SOURCE], [

@@ -50,10 +50,14 @@ enum qpchain_number_kind qpchain_ompi_number_kind_of(ompi_datatype_t* type) {
         case OMPI_OP_BASE_TYPE_LOGICAL:
         case OMPI_OP_BASE_TYPE_BOOL:
         case OMPI_OP_BASE_TYPE_BYTE: return qpchain_unsigned;
+#if OMPI_MAJOR_VERSION >= 5
+        case OMPI_OP_BASE_TYPE_SHORT_FLOAT:
+#endif
         case OMPI_OP_BASE_TYPE_FLOAT:
         case OMPI_OP_BASE_TYPE_DOUBLE:
         case OMPI_OP_BASE_TYPE_LONG_DOUBLE:
         case OMPI_OP_BASE_TYPE_REAL:
+        case OMPI_OP_BASE_TYPE_REAL2:
         case OMPI_OP_BASE_TYPE_REAL4:
         case OMPI_OP_BASE_TYPE_REAL8:
         case OMPI_OP_BASE_TYPE_DOUBLE_PRECISION: return qpchain_real;

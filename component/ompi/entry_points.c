@@ -2,43 +2,13 @@
  * its parameters, their names, and how they fill in struct qpchain_arguments. */
 #include "component/ompi/internals.h"
 
+#include "ompi/mca/coll/base/coll_base_functions.h"
+
 typedef struct ompi_datatype_t* type_t;
 typedef struct ompi_op_t* op_t;
-
-/* Programs pass anything where MPI ignores an argument, so nothing after this may look at one.
- * `collective` is a constant in each caller, which leaves at most two tests. */
-__attribute__((always_inline)) static inline void drop_ignored(struct qpchain_arguments* arguments,
-                                                               ompi_communicator_t* comm) {
-    const struct qpchain_buffer unused = {.address = NULL};
-    const struct qpchain_buffer in_place = {.address = MPI_IN_PLACE};
-    const bool is_root = ompi_comm_rank(comm) == arguments->root;
-    const bool sends_in_place = arguments->send.address == MPI_IN_PLACE;
-    switch (arguments->collective) {
-        case qpchain_exscan:
-            if (ompi_comm_rank(comm) == 0 && !sends_in_place) arguments->receive = unused;
-            break;
-        case qpchain_reduce:
-            if (!is_root) arguments->receive = unused;
-            break;
-        case qpchain_scatter:
-        case qpchain_scatterv:
-            if (!is_root) arguments->send = unused;
-            if (arguments->receive.address == MPI_IN_PLACE) arguments->receive = in_place;
-            break;
-        case qpchain_gather:
-        case qpchain_gatherv:
-            if (!is_root) arguments->receive = unused;
-            __attribute__((fallthrough));
-        case qpchain_allgather:
-        case qpchain_allgatherv:
-        case qpchain_alltoall:
-        case qpchain_alltoallv:
-        case qpchain_alltoallw:
-            if (sends_in_place) arguments->send = in_place;
-            break;
-        default: break;
-    }
-}
+typedef qpchain_series_count count_t;
+typedef qpchain_series_counts counts_t;
+typedef qpchain_series_displacements displacements_t;
 
 static int refuse_to_pass_down(const char* function) {
     fprintf(stderr,
@@ -49,56 +19,56 @@ static int refuse_to_pass_down(const char* function) {
 }
 
 /* clang-format off */
-#define PLAIN(buffer, n, t) {.address = (buffer), .type = (qpchain_handle)(t), .count = (n)}
+#define PLAIN(buffer, n, t) {.address = (buffer), .type = (qpchain_handle)(t), .count = (ptrdiff_t)(n)}
 #define BLOCKS(buffer, t, ...) {.address = (buffer), .type = (qpchain_handle)(t), .blocks = &(struct qpchain_blocks){__VA_ARGS__}}
 
 #define REDUCTION(ROW, name) \
-    ROW(name, (const void* s, void* r, int n, type_t t, op_t op, ), (s, r, n, t, op, ), \
+    ROW(name, (const void* s, void* r, count_t n, type_t t, op_t op, ), (s, r, n, t, op, ), \
         .op = (qpchain_handle)op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t))
 #define ROOTED(ROW, name) \
-    ROW(name, (const void* s, int sn, type_t st, void* r, int rn, type_t rt, int root, ), \
+    ROW(name, (const void* s, count_t sn, type_t st, void* r, count_t rn, type_t rt, int root, ), \
         (s, sn, st, r, rn, rt, root, ), \
         .root = root, .send = PLAIN(s, sn, st), .receive = PLAIN(r, rn, rt))
 #define EVEN(ROW, name) \
-    ROW(name, (const void* s, int sn, type_t st, void* r, int rn, type_t rt, ), (s, sn, st, r, rn, rt, ), \
+    ROW(name, (const void* s, count_t sn, type_t st, void* r, count_t rn, type_t rt, ), (s, sn, st, r, rn, rt, ), \
         .send = PLAIN(s, sn, st), .receive = PLAIN(r, rn, rt))
 #define GATHER_V(ROW, name) \
-    ROW(name, (const void* s, int sn, type_t st, void* r, const int* rns, const int* rds, type_t rt, ), \
+    ROW(name, (const void* s, count_t sn, type_t st, void* r, counts_t rns, displacements_t rds, type_t rt, ), \
         (s, sn, st, r, rns, rds, rt, ), \
-        .send = PLAIN(s, sn, st), .receive = BLOCKS(r, rt, .counts = rns, .displacements = rds))
+        .send = PLAIN(s, sn, st), .receive = BLOCKS(r, rt, QPCHAIN_COUNTS(rns), QPCHAIN_DISPLACEMENTS(rds)))
 #define EXCHANGE_V(ROW, name) \
-    ROW(name, (const void* s, const int* sns, const int* sds, type_t st, \
-               void* r, const int* rns, const int* rds, type_t rt, ), \
+    ROW(name, (const void* s, counts_t sns, displacements_t sds, type_t st, \
+               void* r, counts_t rns, displacements_t rds, type_t rt, ), \
         (s, sns, sds, st, r, rns, rds, rt, ), \
-        .send = BLOCKS(s, st, .counts = sns, .displacements = sds), \
-        .receive = BLOCKS(r, rt, .counts = rns, .displacements = rds))
-#define EXCHANGE_W(ROW, name, offset_t, offsets) \
-    ROW(name, (const void* s, const int* sns, const offset_t* sds, const type_t* sts, \
-               void* r, const int* rns, const offset_t* rds, const type_t* rts, ), \
+        .send = BLOCKS(s, st, QPCHAIN_COUNTS(sns), QPCHAIN_DISPLACEMENTS(sds)), \
+        .receive = BLOCKS(r, rt, QPCHAIN_COUNTS(rns), QPCHAIN_DISPLACEMENTS(rds)))
+#define EXCHANGE_W(ROW, name, offsets_t, OFFSETS) \
+    ROW(name, (const void* s, counts_t sns, offsets_t sds, const type_t* sts, \
+               void* r, counts_t rns, offsets_t rds, const type_t* rts, ), \
         (s, sns, sds, sts, r, rns, rds, rts, ), \
-        .send = BLOCKS(s, NULL, .counts = sns, .offsets = sds, .types = (const qpchain_handle*)sts), \
-        .receive = BLOCKS(r, NULL, .counts = rns, .offsets = rds, .types = (const qpchain_handle*)rts))
+        .send = BLOCKS(s, NULL, QPCHAIN_COUNTS(sns), OFFSETS(sds), .types = (const qpchain_handle*)sts), \
+        .receive = BLOCKS(r, NULL, QPCHAIN_COUNTS(rns), OFFSETS(rds), .types = (const qpchain_handle*)rts))
 
 #define COLLECTIVES(ROW) \
     ROW(barrier, (), (), .root = 0) \
-    ROW(bcast, (void* r, int n, type_t t, int root, ), (r, n, t, root, ), \
+    ROW(bcast, (void* r, count_t n, type_t t, int root, ), (r, n, t, root, ), \
         .root = root, .receive = PLAIN(r, n, t)) \
-    ROW(reduce, (const void* s, void* r, int n, type_t t, op_t op, int root, ), (s, r, n, t, op, root, ), \
+    ROW(reduce, (const void* s, void* r, count_t n, type_t t, op_t op, int root, ), (s, r, n, t, op, root, ), \
         .root = root, .op = (qpchain_handle)op, .send = PLAIN(s, n, t), .receive = PLAIN(r, n, t)) \
     REDUCTION(ROW, allreduce) \
     REDUCTION(ROW, reduce_scatter_block) \
     REDUCTION(ROW, scan) \
     REDUCTION(ROW, exscan) \
-    ROW(reduce_scatter, (const void* s, void* r, const int* ns, type_t t, op_t op, ), (s, r, ns, t, op, ), \
-        .op = (qpchain_handle)op, .send = BLOCKS(s, t, .counts = ns), .receive = PLAIN(r, 0, t)) \
+    ROW(reduce_scatter, (const void* s, void* r, counts_t ns, type_t t, op_t op, ), (s, r, ns, t, op, ), \
+        .op = (qpchain_handle)op, .send = BLOCKS(s, t, QPCHAIN_COUNTS(ns)), .receive = PLAIN(r, 0, t)) \
     ROOTED(ROW, gather) \
     ROOTED(ROW, scatter) \
-    ROW(gatherv, (const void* s, int sn, type_t st, void* r, const int* rns, const int* rds, type_t rt, int root, ), \
+    ROW(gatherv, (const void* s, count_t sn, type_t st, void* r, counts_t rns, displacements_t rds, type_t rt, int root, ), \
         (s, sn, st, r, rns, rds, rt, root, ), \
-        .root = root, .send = PLAIN(s, sn, st), .receive = BLOCKS(r, rt, .counts = rns, .displacements = rds)) \
-    ROW(scatterv, (const void* s, const int* sns, const int* sds, type_t st, void* r, int rn, type_t rt, int root, ), \
+        .root = root, .send = PLAIN(s, sn, st), .receive = BLOCKS(r, rt, QPCHAIN_COUNTS(rns), QPCHAIN_DISPLACEMENTS(rds))) \
+    ROW(scatterv, (const void* s, counts_t sns, displacements_t sds, type_t st, void* r, count_t rn, type_t rt, int root, ), \
         (s, sns, sds, st, r, rn, rt, root, ), \
-        .root = root, .send = BLOCKS(s, st, .counts = sns, .displacements = sds), .receive = PLAIN(r, rn, rt)) \
+        .root = root, .send = BLOCKS(s, st, QPCHAIN_COUNTS(sns), QPCHAIN_DISPLACEMENTS(sds)), .receive = PLAIN(r, rn, rt)) \
     EVEN(ROW, allgather) \
     EVEN(ROW, alltoall) \
     EVEN(ROW, neighbor_allgather) \
@@ -107,8 +77,8 @@ static int refuse_to_pass_down(const char* function) {
     GATHER_V(ROW, neighbor_allgatherv) \
     EXCHANGE_V(ROW, alltoallv) \
     EXCHANGE_V(ROW, neighbor_alltoallv) \
-    EXCHANGE_W(ROW, alltoallw, int, displacements) \
-    EXCHANGE_W(ROW, neighbor_alltoallw, MPI_Aint, wide_displacements)
+    EXCHANGE_W(ROW, alltoallw, displacements_t, QPCHAIN_DISPLACEMENTS) \
+    EXCHANGE_W(ROW, neighbor_alltoallw, qpchain_series_addresses, QPCHAIN_ADDRESSES)
 
 #define OPEN(...) __VA_ARGS__
 #define BLOCKING(parameters) (OPEN parameters ompi_communicator_t* comm, mca_coll_base_module_t* module)
@@ -123,7 +93,7 @@ static int refuse_to_pass_down(const char* function) {
     static int chain_##function signature { \
         qpchain_module* self = (qpchain_module*)module; \
         struct qpchain_arguments arguments = {.collective = qpchain_##name, OPEN filling}; \
-        drop_ignored(&arguments, comm); \
+        qpchain_drop_ignored(&arguments, ompi_comm_rank(comm)); \
         const int result = run; \
         if (__builtin_expect(result != qpchain_passed_down, 1)) return result; \
         return self->below->coll_##function == NULL ? refuse_to_pass_down(#function) : CALL_BELOW(function, __VA_ARGS__); \
@@ -148,25 +118,28 @@ static int refuse_to_pass_down(const char* function) {
     DEFINE_FALLBACK(name##_init, name, qpchain_persistent, PERSISTENT(parameters), OPEN names comm, info, request)
 
 #define EACH_FORM(DO, name) DO(name) DO(i##name) DO(name##_init)
-#define SET_CHAIN(function) module->coll_##function = chain_##function;
-#define SET_FALLBACK(function) module->coll_##function = fallback_##function;
-#define TRIM(function) if (below->coll_##function == NULL) module->coll_##function = NULL;
+#define SET_CHAIN(function) QPCHAIN_INSTALL(module, comm, function, chain_##function);
+#define SET_FALLBACK(function) \
+    if (module->below->coll_##function != NULL) QPCHAIN_INSTALL(module, comm, function, fallback_##function);
+#define PUT_BACK(function) QPCHAIN_RESTORE(module, comm, function);
 #define INSTALL_CHAINS(name, ...) EACH_FORM(SET_CHAIN, name)
 #define INSTALL_FALLBACKS(name, ...) EACH_FORM(SET_FALLBACK, name)
-#define TRIM_FALLBACKS(name, ...) EACH_FORM(TRIM, name)
+#define RESTORE(name, ...) EACH_FORM(PUT_BACK, name)
 
 COLLECTIVES(DEFINE_CHAINS)
 COLLECTIVES(DEFINE_FALLBACKS)
 
-void qpchain_install_chains(mca_coll_base_module_t* module) {
+void qpchain_install_chains(qpchain_module* module, ompi_communicator_t* comm) {
     COLLECTIVES(INSTALL_CHAINS)
+    if (comm->c_coll->coll_reduce_local == NULL) QPCHAIN_INSTALL(module, comm, reduce_local, mca_coll_base_reduce_local);
 }
 
-void qpchain_install_fallbacks(mca_coll_base_module_t* module) {
+void qpchain_install_fallbacks(qpchain_module* module, ompi_communicator_t* comm) {
     COLLECTIVES(INSTALL_FALLBACKS)
 }
 
-void qpchain_trim_fallbacks(mca_coll_base_module_t* module, const mca_coll_base_comm_coll_t* below) {
-    COLLECTIVES(TRIM_FALLBACKS)
+void qpchain_restore_functions(qpchain_module* module, ompi_communicator_t* comm) {
+    COLLECTIVES(RESTORE)
+    PUT_BACK(reduce_local)
 }
 /* clang-format on */

@@ -113,8 +113,12 @@ bool qpchain_idup_watch(qpchain_module* module, ompi_communicator_t* comm) {
 static size_t input_offset(const struct qpchain_arguments* arguments) {
     const uintptr_t input = (uintptr_t)arguments->send.address;
     const uintptr_t output = (uintptr_t)arguments->receive.address;
-    if (arguments->op == (qpchain_handle)MPI_MAX)
+    if (arguments->op == (qpchain_handle)MPI_MAX) {
+        /* Open MPI 6 activates a communicator with the most ranks that any node has of it. */
+        if (OMPI_MAJOR_VERSION >= 6 && output == input + sizeof(int))
+            return offsetof(struct context, activation);
         return output + sizeof(int) == input ? offsetof(struct context, proposed_id) : 0;
+    }
     if (output == input) return offsetof(struct context, activation);
     return output == input + sizeof(int) ? offsetof(struct context, is_free_here) : 0;
 }

@@ -20,7 +20,8 @@ struct qpchain_module {
     unsigned pending_duplicates;
     /* Set only on a communicator whose calls are counted and passed down. */
     const char* fallback_reason;
-    /* Set there too, and wherever a rule may name the algorithm `library`. */
+    /* Set there too, wherever a rule may name the algorithm `library`, and where it must be put
+     * back. */
     mca_coll_base_comm_coll_t* below;
 };
 typedef struct qpchain_module qpchain_module;
@@ -40,11 +41,11 @@ void qpchain_idup_note_made(ompi_communicator_t* comm);
 uint64_t qpchain_idup_label(qpchain_module* module, ompi_communicator_t* comm,
                             const struct qpchain_arguments* arguments);
 
-/* entry_points.c */
-void qpchain_install_chains(mca_coll_base_module_t* module);
-void qpchain_install_fallbacks(mca_coll_base_module_t* module);
-/* Leaves to no one the calls that the components below do not provide. */
-void qpchain_trim_fallbacks(mca_coll_base_module_t* module, const mca_coll_base_comm_coll_t* below);
+/* entry_points.c. For when a module is enabled, and disabled. */
+void qpchain_install_chains(qpchain_module* module, ompi_communicator_t* comm);
+/* Only for the calls that the components below provide. */
+void qpchain_install_fallbacks(qpchain_module* module, ompi_communicator_t* comm);
+void qpchain_restore_functions(qpchain_module* module, ompi_communicator_t* comm);
 
 /* request.c */
 int qpchain_requests_open(void);

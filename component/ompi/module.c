@@ -1,7 +1,6 @@
 /* A module joins one communicator to qpchain. */
 #include "component/ompi/internals.h"
 
-#include "ompi/mca/coll/base/coll_base_functions.h"
 #include "ompi/mca/topo/base/base.h"
 #include "opal/util/info_subscriber.h"
 
@@ -85,14 +84,14 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
                                                   .size = ompi_comm_size(comm)};
     module->communicator = qpchain_communicator_create(&membership);
     if (module->communicator == NULL || !qpchain_idup_watch(module, comm) ||
-        (qpchain_passes_calls_down() && !save_those_below(module, comm))) {
+        ((QPCHAIN_MODULES_RESTORE || qpchain_passes_calls_down()) &&
+         !save_those_below(module, comm))) {
         /* Declining on this rank alone would hang the others. */
         fputs("qpchain: out of memory for a new communicator\n", stderr);
         qpchain_ompi_abort();
     }
     subscribe_to_info(module, comm);
-    if (comm->c_coll->coll_reduce_local == NULL)
-        base->coll_reduce_local = mca_coll_base_reduce_local;
+    qpchain_install_chains(module, comm);
     module->is_world = comm == &ompi_mpi_comm_world.comm;
     return OMPI_SUCCESS;
 }
@@ -100,7 +99,12 @@ static int enable_chains(mca_coll_base_module_t* base, ompi_communicator_t* comm
 static int enable_fallbacks(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
     qpchain_module* module = (qpchain_module*)base;
     if (!save_those_below(module, comm)) return OMPI_ERR_OUT_OF_RESOURCE;
-    qpchain_trim_fallbacks(base, module->below);
+    qpchain_install_fallbacks(module, comm);
+    return OMPI_SUCCESS;
+}
+
+static int disable_module(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
+    qpchain_restore_functions((qpchain_module*)base, comm);
     return OMPI_SUCCESS;
 }
 
@@ -123,13 +127,8 @@ mca_coll_base_module_t* qpchain_module_for(ompi_communicator_t* comm) {
     qpchain_module* module = OBJ_NEW(qpchain_module);
     if (module == NULL) return NULL;
     module->fallback_reason = reason;
-    if (reason == NULL) {
-        module->super.coll_module_enable = enable_chains;
-        qpchain_install_chains(&module->super);
-    } else {
-        module->super.coll_module_enable = enable_fallbacks;
-        qpchain_install_fallbacks(&module->super);
-    }
+    module->super.coll_module_enable = reason == NULL ? enable_chains : enable_fallbacks;
+    if (QPCHAIN_MODULES_RESTORE) module->super.coll_module_disable = disable_module;
     return &module->super;
 }
 

@@ -1,4 +1,4 @@
-/* The same few services, once for Open MPI 4.1 and once for 5.0. */
+/* The same few services, once for Open MPI 4.1 and once for 5.0 and 6.0. */
 #include "component/ompi/internals.h"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* Everything in which Open MPI 4.1 and 5.0 differ for qpchain is here or in series.c. */
+/* Everything in which Open MPI 4.1, 5.0 and 6.0 differ for qpchain is here or in series.c. */
 #pragma once
 
 #include "ompi_config.h"
@@ -39,11 +39,59 @@ typedef char qpchain_info_text;
 #pragma weak opal_accelerator_base_selected_component
 #pragma weak opal_finalize_append_cleanup
 
+#if OMPI_MAJOR_VERSION == 5
 #define QPCHAIN_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#else
+#define QPCHAIN_COLL_VERSION MCA_COLL_BASE_VERSION_3_0_0
+#endif
 /* MPI_Session_finalize does not. */
 #define QPCHAIN_FINALIZE_WAITS false
 typedef const char qpchain_info_text;
 #define QPCHAIN_NEW_COMMUNICATOR
+
+#endif
+
+/* The types of a collective's arguments, and macros that put its arrays in a struct qpchain_blocks.
+ * Then, how a function gets into a communicator's table. */
+#if OMPI_MAJOR_VERSION < 6
+
+typedef int qpchain_series_count;
+typedef const int* qpchain_series_counts;
+typedef const int* qpchain_series_displacements;
+typedef const MPI_Aint* qpchain_series_addresses;
+#define QPCHAIN_COUNTS(array) .counts = (array)
+#define QPCHAIN_DISPLACEMENTS(array) .displacements = (array)
+#define QPCHAIN_ADDRESSES(array) .wide_displacements = (array)
+
+/* The framework copies a module's functions once it is enabled, and later drops them itself. */
+#define QPCHAIN_MODULES_RESTORE false
+#define QPCHAIN_INSTALL(module, comm, name, function) \
+    ((void)(comm), (module)->super.coll_##name = (function))
+#define QPCHAIN_RESTORE(module, comm, name) ((void)(module), (void)(comm))
+
+#else
+
+/* An array is a pointer with a mark that says how wide its numbers are. */
+typedef size_t qpchain_series_count;
+typedef ompi_count_array_t qpchain_series_counts;
+typedef ompi_disp_array_t qpchain_series_displacements;
+typedef ompi_disp_array_t qpchain_series_addresses;
+#define QPCHAIN_EITHER_WIDTH(field, kind, array)                                          \
+    .field = ompi_##kind##_array_is_64bit(array) ? NULL : ompi_##kind##_array_ptr(array), \
+    .wide_##field = ompi_##kind##_array_is_64bit(array) ? ompi_##kind##_array_ptr(array) : NULL
+#define QPCHAIN_COUNTS(array) QPCHAIN_EITHER_WIDTH(counts, count, array)
+#define QPCHAIN_DISPLACEMENTS(array) QPCHAIN_EITHER_WIDTH(displacements, disp, array)
+#define QPCHAIN_ADDRESSES QPCHAIN_DISPLACEMENTS
+
+/* A module writes the table itself. Modules are disabled from the highest down, and each puts back
+ * what it replaced. */
+#define QPCHAIN_MODULES_RESTORE true
+#define QPCHAIN_INSTALL(module, comm, name, function) \
+    MCA_COLL_INSTALL_API(comm, name, function, &(module)->super, "qpchain")
+#define QPCHAIN_RESTORE(module, comm, name)                        \
+    if ((comm)->c_coll->coll_##name##_module == &(module)->super)  \
+    MCA_COLL_INSTALL_API(comm, name, (module)->below->coll_##name, \
+                         (module)->below->coll_##name##_module, "qpchain")
 
 #endif
 
@@ -71,8 +119,9 @@ void qpchain_series_use_device(opal_convertor_t* convertor);
 /* Frees the arrays that the Fortran bindings have left in a request. */
 static inline void qpchain_series_free_arrays(ompi_coll_base_nbc_request_t* request) {
 #ifdef OMPI_REQ_NB_RELEASE_ARRAYS
-    void** arrays = request->data.release_arrays;
-    for (int i = 0; i < OMPI_REQ_NB_RELEASE_ARRAYS && arrays[i] != NULL; i++) free(arrays[i]);
+    /* Pointers in 5.0, and integers in 6.0. */
+    for (int i = 0; i < OMPI_REQ_NB_RELEASE_ARRAYS && request->data.release_arrays[i]; i++)
+        free((void*)request->data.release_arrays[i]);
 #else
     (void)request;
 #endif
