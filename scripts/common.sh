@@ -123,7 +123,7 @@ configure_sanitized() {
 # runs_main_job PREFIX checks barrier and allreduce with an installed qpchain, and that it ran them.
 runs_main_job() {
     local output loopback=(--mca btl_tcp_if_include lo)
-    # Open MPI 5's launcher refuses loopback, so debian13-root gives it a network of its own.
+    # Open MPI 5's launcher refuses loopback, so debian-root gives it a network of its own.
     [[ $("$1/bin/qpchain" --version) == *'Open MPI 5'* ]] || loopback+=(--mca oob_tcp_if_include lo)
     output=$(OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
         "$1/bin/qpchain" run -n 2 --oversubscribe --mca coll_qpchain_report 1 \

@@ -8,7 +8,9 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_diagnosis.cpp \
     test/mpi/cases_environment.cpp \
     test/mpi/cases_habits.cpp \
+    test/mpi/cases_half.cpp \
     test/mpi/cases_isolation.cpp \
+    test/mpi/cases_large_counts.cpp \
     test/mpi/cases_memory.cpp \
     test/mpi/cases_network.cpp \
     test/mpi/cases_offload.cpp \

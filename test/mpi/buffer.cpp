@@ -87,7 +87,6 @@ Buffer::Buffer(std::vector<Block> before, std::vector<Block> after, bool scatter
         types_.push_back(handles.type(before_[index].layout));
         displacements_.push_back(starts[index] / layout.extent);
         byte_displacements_.push_back(starts[index] * word_bytes);
-        addresses_.push_back(byte_displacements_.back());
     }
     // Open MPI's MPI_Ialltoallw reads one type for each neighbour instead of each rank if the
     // communicator has a topology, whichever component serves it.

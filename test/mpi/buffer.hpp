@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace qpchain::mpi_test {
@@ -63,6 +64,22 @@ private:
     MPI_Op operation_ = MPI_OP_NULL;
 };
 
+// An array of counts or displacements, in whichever type an MPI function takes.
+class Numbers {
+public:
+    void push_back(int number) {
+        std::apply([=](auto&... arrays) { (arrays.push_back(number), ...); }, arrays_);
+    }
+    template <class Number>
+    operator const Number*() const {  // NOLINT(google-explicit-constructor)
+        return std::get<std::vector<Number>>(arrays_).data();
+    }
+
+private:
+    // MPI_Count and MPI_Aint are each one of the last two.
+    std::tuple<std::vector<int>, std::vector<long>, std::vector<long long>> arrays_;
+};
+
 // A buffer that holds the blocks `before` when a call starts and must hold `after` when it ends,
 // with every word between and around them untouched. A scattered buffer has its blocks in reverse
 // order, with gaps.
@@ -81,13 +98,12 @@ public:
     bool is_as_filled(int round) const { return words_.empty() || words_ == image(before_, round); }
 
     void* address() { return words_.empty() ? nullptr : &words_[guard_words]; }
-    int count() const { return counts_.empty() ? 12345 : counts_[0]; }
+    int count() const { return types_.empty() ? 12345 : *static_cast<const int*>(counts_); }
     MPI_Datatype type() const { return types_.empty() ? MPI_DATATYPE_NULL : types_[0]; }
-    const int* counts() const { return counts_.data(); }
+    const Numbers& counts() const { return counts_; }
     const MPI_Datatype* types() const { return types_.data(); }
-    const int* displacements() const { return displacements_.data(); }
-    const int* byte_displacements() const { return byte_displacements_.data(); }
-    const MPI_Aint* addresses() const { return addresses_.data(); }
+    const Numbers& displacements() const { return displacements_; }
+    const Numbers& byte_displacements() const { return byte_displacements_; }
 
 private:
     static constexpr int guard_words = 32;
@@ -101,11 +117,10 @@ private:
     bool scattered_ = false;
     Fold fold_ = Fold::sum;
     std::vector<Word> words_;
-    std::vector<int> counts_;
+    Numbers counts_;
     std::vector<MPI_Datatype> types_;
-    std::vector<int> displacements_;
-    std::vector<int> byte_displacements_;
-    std::vector<MPI_Aint> addresses_;
+    Numbers displacements_;
+    Numbers byte_displacements_;
 };
 
 }  // namespace qpchain::mpi_test

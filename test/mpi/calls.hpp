@@ -12,16 +12,21 @@
 // Persistent collectives are an extension before Open MPI 5.
 #if OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
-#define QPCHAIN_FORMS(name, Name)                                     \
-    inline constexpr Forms name {                                     \
-        Collective::name, MPI_##Name, MPI_I##name, MPIX_##Name##_init \
-    }
+#define QPCHAIN_INIT(Name) MPIX_##Name##_init
 #else
-#define QPCHAIN_FORMS(name, Name)                                    \
-    inline constexpr Forms name {                                    \
-        Collective::name, MPI_##Name, MPI_I##name, MPI_##Name##_init \
-    }
+#define QPCHAIN_INIT(Name) MPI_##Name##_init
 #endif
+
+#if MPI_VERSION >= 4
+#define QPCHAIN_LARGE(name, Name) \
+    Forms(Collective::name, MPI_##Name##_c, MPI_I##name##_c, MPI_##Name##_init_c, nullptr)
+#else
+#define QPCHAIN_LARGE(name, Name) nullptr
+#endif
+
+#define QPCHAIN_FORMS(name, Name)                                                              \
+    inline constexpr Forms name(Collective::name, MPI_##Name, MPI_I##name, QPCHAIN_INIT(Name), \
+                                QPCHAIN_LARGE(name, Name))
 
 namespace qpchain::mpi_test {
 
@@ -31,12 +36,13 @@ void count_call(Collective collective, Form form);
 // " allreduce=12 ibcast=3"
 std::string calls_made();
 
-template <class Blocking, class Nonblocking, class Persistent>
+template <class Blocking, class Nonblocking, class Persistent, class Large>
 class Forms {
 public:
     constexpr Forms(Collective collective, Blocking* blocking, Nonblocking* nonblocking,
-                    Persistent* persistent)
-        : collective_(collective),
+                    Persistent* persistent, Large large_forms)
+        : large(large_forms),
+          collective_(collective),
           blocking_(blocking),
           nonblocking_(nonblocking),
           persistent_(persistent) {}
@@ -44,7 +50,7 @@ public:
     // Takes the arguments of the blocking form. The call is not counted, and a persistent request
     // is not started.
     template <class... Arguments>
-    int issue(Form form, MPI_Request* request, Arguments... arguments) const {
+    int issue(Form form, MPI_Request* request, const Arguments&... arguments) const {
         switch (form) {
             case Form::blocking: return blocking_(arguments...);
             case Form::nonblocking: return nonblocking_(arguments..., request);
@@ -86,6 +92,9 @@ public:
         return request;
     }
 
+    // The same three for large counts, or null if there are none.
+    Large large;
+
 private:
     Collective collective_;
     Blocking* blocking_;
@@ -93,7 +102,8 @@ private:
     Persistent* persistent_;
 };
 
-QPCHAIN_FORMS(barrier, Barrier);
+inline constexpr Forms barrier(Collective::barrier, MPI_Barrier, MPI_Ibarrier,
+                               QPCHAIN_INIT(Barrier), nullptr);
 QPCHAIN_FORMS(bcast, Bcast);
 QPCHAIN_FORMS(reduce, Reduce);
 QPCHAIN_FORMS(allreduce, Allreduce);
@@ -119,3 +129,5 @@ QPCHAIN_FORMS(neighbor_alltoallw, Neighbor_alltoallw);
 }  // namespace qpchain::mpi_test
 
 #undef QPCHAIN_FORMS
+#undef QPCHAIN_INIT
+#undef QPCHAIN_LARGE

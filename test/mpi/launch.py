@@ -92,8 +92,9 @@ class Launcher:
         return found
 
     @cached_property
-    def is_open_mpi_5(self):
-        return ") 5." in subprocess.check_output([self.mpirun, "--version"], text=True)
+    def series(self):
+        """Of Open MPI, as in "5.0"."""
+        return re.search(r"\) (\d+\.\d+)", subprocess.check_output([self.mpirun, "--version"], text=True))[1]
 
     @property
     def build(self):
@@ -108,9 +109,12 @@ class Launcher:
 
     def command(self, job):
         open_mpi = dict(OPEN_MPI)
-        # This launcher refuses loopback, so scripts/debian13-root gives it a network of its own.
-        if self.is_open_mpi_5:
+        # This launcher refuses loopback, so scripts/debian-root gives it a network of its own.
+        if self.series != "4.1":
             del open_mpi["oob_tcp_if_include"]
+        # Between nodes, so does this TCP BTL.
+        if self.series == "6.0":
+            open_mpi["btl_tcp_if_include"] = "idle0"
         options = ["--bind-to", "core:overload-allowed" if job.bound else "none"]
         if isinstance(job.ranks, int):
             size = job.ranks

@@ -39,6 +39,7 @@ def applications(launcher):
 
 
 def open_mpi_5(launcher):
+    """What Open MPI 4.1 lacks."""
     programs = f"{launcher.build}/test/ompi5"
     yield Job("ompi5/sessions", 3, "", program=(f"{programs}/sessions",),
               proofs=(ran("barrier", 2), prints("^answer 3$", 2, 2)))
@@ -49,4 +50,8 @@ def open_mpi_5(launcher):
     # A component that was built for Open MPI 4.1.
     other = f"OMPI_MCA_mca_base_component_path={launcher.build}/other-release:SYSTEM_DEFAULT"
     yield Job("ompi5/other-release", 2, "small_allreduces=1", over=None, around_ranks=("env", other),
-              proofs=(no_report, one_message("not used", "built for Open MPI 4.1", "this is 5.0")))
+              proofs=(no_report, one_message("not used", "built for Open MPI 4.1", f"this is {launcher.series}")))
+    yield Job("ompi5/half-precision", 5, "half_precision")
+    if launcher.series != "5.0":
+        yield Job("ompi6/large-count-forms", 4, "large_count_forms")
+        yield Job("ompi6/count-past-int-max", 2, "count_past_int_max", seconds=300)

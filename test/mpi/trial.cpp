@@ -178,8 +178,14 @@ void Trial::issue() {
     // Open MPI answers some empty calls and some on one rank without asking any component.
     if (shape_.words > 0 && group_.size > 1) count_call(shape_.collective, shape_.form);
 
-    const auto call = [this](const auto& forms, auto... arguments) {
-        forms.issue(shape_.form, &request_, arguments..., group_.comm);
+    const auto call = [this](const auto& forms, const auto&... arguments) {
+        const auto issue_one_of = [&](const auto& three) {
+            three.issue(shape_.form, &request_, arguments..., group_.comm);
+        };
+        if constexpr (!std::is_null_pointer_v<decltype(forms.large)>) {
+            if (shape_.large_counts) return issue_one_of(forms.large);
+        }
+        issue_one_of(forms);
     };
     const auto address_of = [this](Buffer& buffer) {
         return shape_.in_place && !buffer.address() ? MPI_IN_PLACE : buffer.address();
@@ -189,7 +195,7 @@ void Trial::issue() {
     void* const from = address_of(send_);
     void* const to = address_of(receive_);
     const int root = shape_.root;
-    const auto reduction = [&](const auto& forms, auto count, auto... rest) {
+    const auto reduction = [&](const auto& forms, const auto& count, auto... rest) {
         call(forms, from, to, count, input_->type(), operation_, rest...);
     };
     const auto even = [&](const auto& forms, auto... rest) {
@@ -231,8 +237,8 @@ void Trial::issue() {
             return call(alltoallw, from, s.counts(), s.byte_displacements(), s.types(), to,
                         r.counts(), r.byte_displacements(), r.types());
         case C::neighbor_alltoallw:
-            return call(neighbor_alltoallw, from, s.counts(), s.addresses(), s.types(), to,
-                        r.counts(), r.addresses(), r.types());
+            return call(neighbor_alltoallw, from, s.counts(), s.byte_displacements(), s.types(), to,
+                        r.counts(), r.byte_displacements(), r.types());
     }
 }
 

@@ -22,6 +22,8 @@ struct Shape {
     // Nonzero selects derived datatypes: this layout in a reduction, and otherwise one that differs
     // between ranks and between sending and receiving. `words` must then suit any layout.
     std::size_t layout = 0;
+    // Through the functions that end in _c.
+    bool large_counts = false;
 };
 
 // Counts through the collectives, and starts again after the last.
