@@ -28,6 +28,10 @@ include core/Makefile.inc
 if COMPONENT
 include component/Makefile.inc
 endif
+if PRELOAD
+include pmpi/Makefile.inc
+endif
+include packaging/Makefile.inc
 include tools/Makefile.inc
 include bench/Makefile.inc
 if TESTS_ENABLED

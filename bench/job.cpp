@@ -63,7 +63,8 @@ bool qpchain_is_loaded() {
     // Open MPI unloads a component that is excluded or that declines the job.
     const int found = dl_iterate_phdr(
         [](dl_phdr_info* library, std::size_t, void*) -> int {
-            return std::string_view(library->dlpi_name).ends_with("mca_coll_qpchain.so");
+            const std::string_view path = library->dlpi_name;
+            return path.ends_with("mca_coll_qpchain.so") || path.ends_with("libqpchain-pmpi.so");
         },
         nullptr);
     return over_ranks({static_cast<double>(found)}, MPI_MIN)[0] != 0;

@@ -10,7 +10,7 @@ namespace qpchain::bench {
 
 class OwnedComm {
 public:
-    // A duplicate of `parent`. If `stock`, qpchain passes its calls to the component below.
+    // A duplicate of `parent`. If `stock`, qpchain passes its calls to the MPI library.
     OwnedComm(MPI_Comm parent, bool stock);
     OwnedComm(OwnedComm&& other) noexcept : handle_(other.handle_) {
         other.handle_ = MPI_COMM_NULL;
@@ -33,7 +33,7 @@ std::vector<int> ring_neighbors(int rank, int ranks);
 
 int world_rank();
 int world_size();
-// Whether every rank has the component in memory.
+// Whether every rank has either front end in memory.
 bool qpchain_is_loaded();
 
 // Usable before MPI_Init.

@@ -1,6 +1,11 @@
 # What the `qpchain` command needs too.
 noinst_LTLIBRARIES += libsettings.la
 libsettings_la_SOURCES = \
+    core/environment.hpp \
+    core/given_settings.cpp \
+    core/given_settings.hpp \
+    core/mca_values.cpp \
+    core/mca_values.hpp \
     core/priority.hpp \
     core/settings.cpp \
     core/settings.hpp \

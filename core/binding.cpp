@@ -94,13 +94,12 @@ void Binding::bind_reduction(const qpchain_arguments& arguments, Shape& shape) {
     if (call.collective == Collective::reduce_scatter_block)
         inputs *= static_cast<std::size_t>(call.size);
     if (call.collective == Collective::reduce_scatter) {
-        const int* counts = arguments.send.blocks->counts;
-        for (Rank rank = 0; rank < call.size; ++rank) {
-            const auto count = static_cast<std::size_t>(counts[rank]);
+        for (std::size_t rank = 0; rank < static_cast<std::size_t>(call.size); ++rank) {
+            const std::size_t count = qpchain_count_at(arguments.send.blocks, rank);
             call.send_blocks.push_back({inputs * element, count * element});
             inputs += count;
         }
-        outputs = static_cast<std::size_t>(counts[call.rank]);
+        outputs = qpchain_count_at(arguments.send.blocks, static_cast<std::size_t>(call.rank));
     }
 
     if (call.in_place) {

@@ -49,8 +49,8 @@ struct PlainKey {
     qpchain_handle op = 0;
     qpchain_handle send_type = 0;
     qpchain_handle receive_type = 0;
-    int send_count = 0;
-    int receive_count = 0;
+    std::ptrdiff_t send_count = 0;
+    std::ptrdiff_t receive_count = 0;
     int root = 0;
     int variant = -1;  // the collective, and which buffer is in place; negative in no call's key
 };
@@ -61,10 +61,11 @@ class ArraysCopy {
 public:
     ArraysCopy() = default;
     ArraysCopy(const qpchain_blocks* arrays, std::size_t length) {
-        if (arrays == nullptr) return;
-        counts_.assign(arrays->counts, arrays->counts + length);
+        if (arrays == nullptr || length == 0) return;
+        length_ = length;
+        widths_ = widths_of(*arrays);
         for (std::size_t i = 0; i < length; ++i) {
-            if (counts_[i] == 0) continue;
+            if (qpchain_count_at(arrays, i) == 0) continue;
             if (filled_.empty() || filled_.back().second != i) filled_.emplace_back(i, i);
             ++filled_.back().second;
         }
@@ -74,20 +75,26 @@ public:
         });
     }
 
-    // Only for a call with an equal PlainKey, which has the same arrays.
+    // Only for a call with an equal PlainKey, which has the same arrays, but perhaps wider.
     bool equals(const qpchain_blocks* arrays) const {
-        if (counts_.empty()) return true;
+        if (length_ == 0) return true;
         const std::byte* copy = bytes_.data();
-        return std::equal(counts_.begin(), counts_.end(), arrays->counts) &&
-               every_part(*arrays, [&copy](Bytes part) {
+        return widths_ == widths_of(*arrays) && every_part(*arrays, [&copy](Bytes part) {
                    return std::memcmp(std::exchange(copy, copy + part.size()), part.data(),
                                       part.size()) == 0;
                });
     }
 
 private:
+    static std::pair<bool, bool> widths_of(const qpchain_blocks& arrays) {
+        return {arrays.wide_counts != nullptr, arrays.wide_displacements != nullptr};
+    }
+
     template <class Test>
     bool every_part(const qpchain_blocks& arrays, const Test& test) const {
+        if (!test(arrays.counts != nullptr ? std::as_bytes(std::span(arrays.counts, length_))
+                                           : std::as_bytes(std::span(arrays.wide_counts, length_))))
+            return false;
         return std::all_of(filled_.begin(), filled_.end(), [&](const auto& range) {
             const auto passes = [&](const auto* array) {
                 return array == nullptr ||
@@ -98,7 +105,8 @@ private:
         });
     }
 
-    std::vector<int> counts_;
+    std::size_t length_ = 0;
+    std::pair<bool, bool> widths_;
     // The ranges of indexes whose counts are not 0.
     std::vector<std::pair<std::size_t, std::size_t>> filled_;
     Blob bytes_;

@@ -8,14 +8,13 @@ libtools_la_SOURCES = \
     tools/installation.cpp tools/installation.hpp \
     tools/job_settings.cpp tools/job_settings.hpp \
     tools/launch.cpp tools/launch.hpp \
-    tools/mca_values.cpp tools/mca_values.hpp \
     tools/process.cpp tools/process.hpp \
     tools/selftest.cpp \
     tools/subcommands.cpp tools/subcommands.hpp \
     tools/tune.cpp \
     tools/tuning.cpp tools/tuning.hpp
 libtools_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS) \
-    -DQPCHAIN_BIN_DIR='"$(bindir)"' -DQPCHAIN_COMPONENT_DIR='"$(libdir)/openmpi"' \
+    -DQPCHAIN_BIN_DIR='"$(bindir)"' -DQPCHAIN_LIB_DIR='"$(libdir)"' \
     -DQPCHAIN_CONFIGURED_MPIRUN='"$(MPIRUN)"' -DQPCHAIN_PMIX_COMPONENT_DIR='"$(PMIX_COMPONENT_DIR)"'
 tools_layers = libtools.la libcommand_line.la libinspect.la libtransport_contract.la \
     libkernels.la $(SETTINGS_LIBS)

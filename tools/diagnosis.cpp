@@ -42,13 +42,15 @@ Words diagnose_shared_memory(const std::string& directory, std::uint64_t free_by
                 "shm_directory.")};
 }
 
-Words diagnose_release(const std::string& mpirun, const std::optional<std::string>& release,
-                       const std::string& built_for) {
-    if (release == built_for) return {};
-    return {cat(mpirun, " is ", release ? "Open MPI " + *release : "not Open MPI's",
-                ", but qpchain was built for Open MPI ", built_for,
-                " and runs under no other release.\nUse that release's mpicc and mpirun, or build "
-                "qpchain again for this one.")};
+Words diagnose_launcher(const std::string& mpirun, const std::optional<std::string>& library,
+                        const std::string& built_for, bool is_component) {
+    // The preload library needs only the binary interface, which releases share, and any launcher.
+    const auto family = [](const std::string& name) { return name.substr(0, name.rfind(' ')); };
+    if (is_component ? library == built_for : !library || family(*library) == family(built_for))
+        return {};
+    return {cat(mpirun, " is ", library.value_or("not Open MPI's"), ", but qpchain was built for ",
+                built_for, " and runs under no other ", is_component ? "release" : "library",
+                ".\nUse its mpicc and mpirun, or build qpchain again for this one.")};
 }
 
 Words diagnose_selection(std::string_view selection, const std::string& source) {

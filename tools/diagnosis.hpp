@@ -17,9 +17,9 @@ Words diagnose_locked_memory(std::optional<std::uint64_t> limit, bool has_device
 Words diagnose_shared_memory(const std::string& directory, std::uint64_t free_bytes,
                              std::uint64_t needed_bytes, std::uint64_t ranks);
 
-// `release` is nothing if the program is not Open MPI's.
-Words diagnose_release(const std::string& mpirun, const std::optional<std::string>& release,
-                       const std::string& built_for);
+// `library` is nothing if the launcher is of none that is known. Both read "Open MPI 4.1.4".
+Words diagnose_launcher(const std::string& mpirun, const std::optional<std::string>& library,
+                        const std::string& built_for, bool is_component);
 
 // `selection` is Open MPI's `coll` parameter.
 Words diagnose_selection(std::string_view selection, const std::string& source);

@@ -23,8 +23,8 @@ namespace {
 constexpr std::string_view info_synopsis = R"(Usage: qpchain info [OPTION...]
 Shows this node's devices, the transports that a job would use and why, the
 setup table with its memory, and what needs mending. Parameters come from --mca,
-the environment and Open MPI's parameter files. The status is 1 if a job would
-stop with an error.
+the environment and parameter files. The status is 1 if a job would stop with
+an error.
 )";
 
 // A transport as a rank would find it. pml needs a job, so it is never open here.
@@ -86,38 +86,44 @@ private:
 
 void Report::show_installation() {
     std::vector<Words> rows;
+    bool is_component = false;
     try {
-        rows.push_back({"component", cat(component_directory(), "/", component_file)});
+        const FrontEnd front_end = installed_front_end();
+        is_component = front_end.is_component;
+        rows.push_back({is_component ? "component" : "preload library", front_end.file});
     } catch (const Error& error) {
         errors_.emplace_back(error.what());
     }
     try {
         const std::string mpirun = mpirun_program();
-        const auto release = release_of(mpirun);
-        rows.push_back({"mpirun", cat(mpirun, " (", release.value_or("not Open MPI"), ")")});
-        warn(diagnose_release(mpirun, release, built_for_release()));
+        const auto library = library_of(mpirun);
+        rows.push_back({"mpirun", cat(mpirun, " (", library.value_or("of an unknown MPI"), ")")});
+        warn(diagnose_launcher(mpirun, library, built_for(), is_component));
         // Users who start jobs themselves get this one, and their mpicc comes from beside it.
         if (const auto first = find_program("mpirun"); first && *first != mpirun)
-            if (const auto other = release_of(*first); other != release)
-                warn(diagnose_release(*first + ", the first in PATH,", other, built_for_release()));
+            if (const auto other = library_of(*first); other != library)
+                warn(diagnose_launcher(*first + ", the first in PATH,", other, built_for(),
+                                       is_component));
     } catch (const Error& error) {
         errors_.emplace_back(error.what());
     }
     rows.push_back({"reductions", cat(name_of(best_instruction_set()))});
-    print(cat("qpchain " PACKAGE_VERSION ", built for Open MPI ", built_for_release(), "\n",
-              format_columns(rows)));
+    print(cat("qpchain " PACKAGE_VERSION ", built for ", built_for(), "\n", format_columns(rows)));
 }
 
 void Report::show_parameters() {
-    print("\nParameters\n" +
-          (job_.given().empty() ? "  all have their defaults\n" : format_columns(job_.given())));
-    errors_.insert(errors_.end(), job_.invalid().begin(), job_.invalid().end());
+    const GivenSettings& given = job_.given();
+    std::vector<Words> rows;
+    rows.reserve(given.given.size());
+    for (const auto& [name, value, source] : given.given) rows.push_back({name, value, source});
+    print("\nParameters\n" + (rows.empty() ? "  all have their defaults\n" : format_columns(rows)));
+    errors_.insert(errors_.end(), given.invalid.begin(), given.invalid.end());
     warn(job_.values().faults());
-    for (const std::string& name : job_.unknown())
+    for (const std::string& name : given.unknown)
         warnings_.push_back(name +
                             " is no parameter of qpchain, and has no effect.\n"
                             "Check its spelling and its letter case.");
-    if (job_.is_turned_off())
+    if (given.priority < 0)
         warn({cat(parameter_prefix, "priority is negative, which turns qpchain off.")});
     if (const auto found = job_.values().all().find("coll"); found != job_.values().all().end())
         warn(diagnose_selection(found->second.text, found->second.source));
@@ -269,7 +275,7 @@ void Report::show_transports() {
         const Candidate& candidate = candidates.emplace_back(open_candidate(kind));
         rows.push_back({candidate.name, candidate.transport ? candidate.transport->describe()
                                         : kind == TransportKind::pml
-                                            ? "Open MPI's own point-to-point"
+                                            ? "the MPI library's point-to-point"
                                             : "unavailable: " + candidate.refusal});
     }
     print("\nTransports\n" + format_columns(rows));
@@ -331,7 +337,7 @@ void Report::show_setup_table(const Candidate& candidate) {
         candidate.transport
             ? cat("  Queue memory: ", format_bytes(per_peer),
                   " per peer with every role in use, and ", format_bytes(shared), " per process\n")
-            : "  Queue memory: Open MPI holds the messages, so none per peer\n"));
+            : "  Queue memory: the MPI library holds the messages, so none per peer\n"));
 }
 
 void Report::check_shared_memory() {

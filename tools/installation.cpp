@@ -1,9 +1,9 @@
 #include "tools/installation.hpp"
 
-#include <mpi.h>  // only for the release numbers
-
 #include <filesystem>
 
+#include "qpchain_config.h"
+#include "support/parameter.hpp"
 #include "tools/process.hpp"
 
 namespace qpchain::tools {
@@ -29,20 +29,49 @@ std::optional<std::string> output_after(std::string_view label, const Words& com
     return std::nullopt;
 }
 
-}  // namespace
-
-std::string component_directory() {
+fs::path library_directory() {
     const fs::path here = own_directory();
-    const fs::path from_bin = fs::path(QPCHAIN_COMPONENT_DIR).lexically_relative(QPCHAIN_BIN_DIR);
+    const fs::path from_bin = fs::path(QPCHAIN_LIB_DIR).lexically_relative(QPCHAIN_BIN_DIR);
     // As configured, bin may be a link to a folder from which `from_bin` leads elsewhere.
     std::error_code ignored;
-    const fs::path installed = fs::equivalent(here, QPCHAIN_BIN_DIR, ignored)
-                                   ? QPCHAIN_COMPONENT_DIR
-                                   : (here / from_bin).lexically_normal();
-    // Libtool builds into .libs.
-    for (const fs::path& folder : {here / ".libs", installed})
-        if (is_there(folder / component_file)) return folder;
-    throw Error(cat("the component ", (installed / component_file).string(),
+    return fs::equivalent(here, QPCHAIN_BIN_DIR, ignored) ? QPCHAIN_LIB_DIR
+                                                          : (here / from_bin).lexically_normal();
+}
+
+// Those that configure chose, in order of preference, as installed.
+std::vector<FrontEnd> built_front_ends() {
+    return {
+#ifdef QPCHAIN_HAVE_COMPONENT
+        {true, library_directory() / "openmpi/mca_coll_qpchain.so"},
+#endif
+#ifdef QPCHAIN_HAVE_PRELOAD
+        {false, library_directory() / "libqpchain-pmpi.so"},
+#endif
+    };
+}
+
+}  // namespace
+
+FrontEnd installed_front_end() {
+    std::vector<FrontEnd> candidates = built_front_ends();
+    if (const auto wanted = environment_variable("QPCHAIN_FRONT_END")) {
+        try {
+            const bool is_component = parse_choice(*wanted, {"component", "preload"}) == 0;
+            std::erase_if(candidates,
+                          [&](const FrontEnd& each) { return each.is_component != is_component; });
+            if (candidates.empty()) throw Error("this qpchain was built without it");
+        } catch (const Error& error) {
+            throw Error(cat("QPCHAIN_FRONT_END cannot be \"", *wanted, "\": ", error.what()));
+        }
+    }
+    for (const FrontEnd& each : candidates) {
+        // Libtool builds into .libs.
+        const fs::path built = own_directory() / ".libs" / fs::path(each.file).filename();
+        if (is_there(built)) return {each.is_component, built};
+        if (is_there(each.file)) return each;
+    }
+    throw Error(cat(candidates[0].is_component ? "the component " : "the preload library ",
+                    candidates[0].file,
                     " is missing; run `make install` again, and keep bin and lib together"));
 }
 
@@ -57,10 +86,12 @@ std::string mpirun_program() {
         if (const auto found = find_program(*wanted)) return *found;
         throw Error(cat("QPCHAIN_MPIRUN names ", *wanted, ", which is not a program"));
     }
-    for (const char* const name : {QPCHAIN_CONFIGURED_MPIRUN, "mpirun.openmpi", "mpirun"})
+    const char* const debian_name = built_for_open_mpi() ? "mpirun.openmpi" : "mpirun.mpich";
+    for (const char* const name : {QPCHAIN_CONFIGURED_MPIRUN, debian_name, "mpirun", "mpiexec"})
         if (const auto found = find_program(name)) return *found;
-    throw Error(cat("mpirun is not in PATH; install Open MPI ", built_for_release(),
-                    " (Debian: openmpi-bin), load its module, or set QPCHAIN_MPIRUN"));
+    throw Error(cat("mpirun is not in PATH; install ", built_for(),
+                    " (Debian: ", built_for_open_mpi() ? "openmpi-bin" : "mpich",
+                    "), load its module, or set QPCHAIN_MPIRUN"));
 }
 
 std::optional<std::string> open_mpi_configuration_directory() {
@@ -80,16 +111,28 @@ std::optional<std::string> open_mpi_configuration_directory() {
     return output_after("path:sysconfdir:", {*ompi_info, "--path", "sysconfdir", "--parsable"});
 }
 
-std::string built_for_release() {
-    return cat(OMPI_MAJOR_VERSION, ".", OMPI_MINOR_VERSION, ".", OMPI_RELEASE_VERSION);
+bool built_for_open_mpi() {
+    return built_for().starts_with("Open MPI ");
 }
 
-std::optional<std::string> release_of(const std::string& mpirun) {
+std::string built_for() {
+    return QPCHAIN_MPI_LIBRARY;
+}
+
+std::optional<std::string> library_of(const std::string& mpirun) {
     // Called by another name than mpirun, Open MPI 4 says OpenRTE.
     for (const std::string_view label : {"(Open MPI)", "(OpenRTE)"})
         if (const auto release = output_after(label, {mpirun, "--version"}))
-            return release->substr(0, release->find_first_not_of("0123456789."));
+            return "Open MPI " + release->substr(0, release->find_first_not_of("0123456789."));
+    if (const auto release = output_after("Version:", {mpirun, "--version"}); is_hydra(mpirun))
+        return "MPICH " + release.value_or("of an unknown release");
     return std::nullopt;
+}
+
+bool is_hydra(const std::string& mpirun) {
+    const std::string banner = capture({mpirun, "--version"}).output;
+    return banner.find("HYDRA") != std::string::npos ||
+           banner.find("Intel(R) MPI") != std::string::npos;
 }
 
 }  // namespace qpchain::tools

@@ -1,8 +1,6 @@
 #include "tools/job_settings.hpp"
 
-#include <algorithm>
-
-#include "core/priority.hpp"
+#include "tools/installation.hpp"
 #include "tools/subcommands.hpp"
 
 namespace qpchain::tools {
@@ -18,46 +16,30 @@ std::optional<Words> JobSettings::parse_or_help(Words words, std::size_t most_op
     const Words arguments = take_mca_arguments(words);
     std::optional<Words> operands = tools::parse_or_help(line_, words, most_operands);
     if (!operands) return std::nullopt;
-    values_.emplace(arguments);
-    apply_values();
+    given_.emplace(values_.emplace(values_in_job(arguments)));
     return operands;
 }
 
-void JobSettings::apply_values() {
-    std::map<std::string, McaValue> left = values_->all();
-    // Each is first tried apart, so that every invalid one is named, with its source.
-    Settings trial;
-    Words texts;
-    Parameters parameters = declare_parameters(trial);
-    parameters.push_back(priority_parameter(priority_));
-    for (const Parameter& parameter : parameters) {
-        texts.push_back(parameter.default_value);
-        const auto found = left.extract(cat(parameter_prefix, parameter.name));
-        if (!found) continue;
-        const McaValue& value = found.mapped();
-        try {
-            given_.push_back({found.key(), parameter.parse(value.text), value.source});
-            texts.back() = value.text;
-        } catch (const Error& error) {
-            invalid_.push_back(cat(found.key(), " = \"", value.text, "\" (from ", value.source,
-                                   "): ", error.what()));
-        }
-    }
-    texts.pop_back();
-    try {
-        qpchain::apply_values(settings_, texts);
-    } catch (const Error& contradiction) {
-        invalid_.emplace_back(contradiction.what());
-    }
-    for (const auto& [name, value] : left) {
-        if (lower_case(name).starts_with(parameter_prefix))
-            unknown_.push_back(cat(name, " (from ", value.source, ")"));
-    }
+void JobSettings::require_valid() const {
+    if (!given_->invalid.empty()) throw Error(given_->invalid.front());
+    if (!values_->faults().empty()) throw Error(values_->faults().front());
 }
 
-void JobSettings::require_valid() const {
-    if (!invalid_.empty()) throw Error(invalid_.front());
-    if (!values_->faults().empty()) throw Error(values_->faults().front());
+McaValues values_in_job(const Words& arguments) {
+    if (!built_for_open_mpi()) return McaValues({.has_open_mpi = false, .arguments = arguments});
+    return McaValues({.site = open_mpi_configuration_directory(), .arguments = arguments});
+}
+
+Words take_mca_arguments(Words& words) {
+    Words taken;
+    for (auto word = words.begin(); word != words.end();) {
+        const int length = is_mca_option(*word) ? 3 : is_option(*word, "tune") ? 2 : 0;
+        if (words.end() - word < length)
+            throw UsageError(*word + (length == 3 ? " needs a name and a value" : " needs a file"));
+        taken.insert(taken.end(), word, word + length);
+        word = length == 0 ? word + 1 : words.erase(word, word + length);
+    }
+    return taken;
 }
 
 std::uint64_t shm_bytes_per_peer(const Settings& settings) {

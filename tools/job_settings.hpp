@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/settings.hpp"
-#include "tools/mca_values.hpp"
+#include "core/given_settings.hpp"
+#include "tools/command_line.hpp"
 
 namespace qpchain::tools {
 
@@ -20,27 +20,21 @@ public:
     // Throws an Error for a value that would stop a job, or a file that cannot be read.
     void require_valid() const;
 
-    // A parameter with an invalid value keeps its default.
-    const Settings& settings() const { return settings_; }
-    bool is_turned_off() const { return priority_ < 0; }
+    const GivenSettings& given() const { return *given_; }
+    const Settings& settings() const { return given_->settings; }
     const McaValues& values() const { return *values_; }
-    // The name, value and source of each valid parameter that is set.
-    const std::vector<Words>& given() const { return given_; }
-    const Words& invalid() const { return invalid_; }
-    // Names that look like qpchain's but are not. Open MPI ignores them silently.
-    const Words& unknown() const { return unknown_; }
 
 private:
-    void apply_values();
-
     CommandLine& line_;
-    Settings settings_;
-    int priority_ = 0;
     std::optional<McaValues> values_;
-    std::vector<Words> given_;
-    Words invalid_;
-    Words unknown_;
+    std::optional<GivenSettings> given_;
 };
+
+// The values in a job that the launcher starts from here with those arguments.
+McaValues values_in_job(const Words& arguments);
+
+// Moves each `--mca NAME VALUE` and `--tune FILE` from `words` to the result.
+Words take_mca_arguments(Words& words);
 
 // What one end of a pair takes from the shared-memory folder, with every role connected.
 std::uint64_t shm_bytes_per_peer(const Settings& settings);

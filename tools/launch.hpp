@@ -4,8 +4,8 @@
 
 namespace qpchain::tools {
 
-// The mpirun command that runs `arguments` with the component in reach of every rank. May change
-// the environment for it.
+// The mpirun command that runs `arguments` with qpchain loaded in every rank. May change the
+// environment for it.
 Words mpirun_command(Words arguments);
 
 }  // namespace qpchain::tools

@@ -41,18 +41,6 @@ pid_t spawn_writing_to(const FileDescriptor& output, Words& command) {
 
 }  // namespace
 
-// NOLINTBEGIN(concurrency-mt-unsafe): the command has one thread.
-std::optional<std::string> environment_variable(const std::string& name) {
-    const char* const value = std::getenv(name.c_str());
-    if (value == nullptr || *value == '\0') return std::nullopt;
-    return value;
-}
-
-void set_environment_variable(const std::string& name, const std::string& value) {
-    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw system_failure("cannot set " + name);
-}
-// NOLINTEND(concurrency-mt-unsafe)
-
 std::optional<std::string> find_program(const std::string& name) {
     if (name.find('/') != std::string::npos)
         return is_program(name) ? std::optional(name) : std::nullopt;

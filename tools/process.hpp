@@ -1,15 +1,12 @@
-// Other programs, and this one's environment.
+// Other programs.
 #pragma once
 
 #include <optional>
 
+#include "core/environment.hpp"
 #include "tools/command_line.hpp"
 
 namespace qpchain::tools {
-
-// Nothing if it is unset or empty.
-std::optional<std::string> environment_variable(const std::string& name);
-void set_environment_variable(const std::string& name, const std::string& value);
 
 // As the shell would find it: a name with no slash is looked up in PATH.
 std::optional<std::string> find_program(const std::string& name);

@@ -29,7 +29,7 @@ std::string overview() {
         rows.push_back({cat(subcommand.name), cat(subcommand.summary)});
     return cat(
         "Usage: qpchain COMMAND [ARGUMENT...]\n",
-        "Runs and inspects qpchain, a collective component for Open MPI.\n\n", format_columns(rows),
+        "Runs and inspects qpchain, which speeds up MPI's collectives.\n\n", format_columns(rows),
         "\n`qpchain COMMAND --help` describes one; `qpchain --version` names the release.\n");
 }
 
@@ -42,7 +42,7 @@ int dispatch(Words words, std::string& speaker) {
         return 0;
     }
     if (words[0] == "--version") {
-        print(cat("qpchain " PACKAGE_VERSION ", built for Open MPI ", built_for_release(), "\n"));
+        print(cat("qpchain " PACKAGE_VERSION ", built for ", built_for(), "\n"));
         return 0;
     }
     Words names;

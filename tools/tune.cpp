@@ -10,8 +10,8 @@
 #include "support/bytes.hpp"
 #include "support/file_descriptor.hpp"
 #include "tools/installation.hpp"
+#include "tools/job_settings.hpp"
 #include "tools/launch.hpp"
-#include "tools/mca_values.hpp"
 #include "tools/process.hpp"
 #include "tools/subcommands.hpp"
 #include "tools/tuning.hpp"
@@ -20,7 +20,7 @@ namespace qpchain::tools {
 namespace {
 
 constexpr std::string_view tune_synopsis = R"(Usage: qpchain tune [OPTION...] [-- MPIRUN OPTION...]
-Times every algorithm on this allocation and writes an Open MPI parameter file.
+Times every algorithm on this allocation and writes a parameter file.
 
   qpchain tune -n 16,64 -o site.conf -- --hostfile hosts
   qpchain run --tune site.conf -n 64 --hostfile hosts ./app

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/mca_values.hpp"
+#include "core/mca_values.hpp"
 
 namespace qpchain::tools {
 namespace {
@@ -65,7 +65,7 @@ std::vector<Rule> rules_from(const ScoresByRanks& scores) {
 
 std::string parameter_file_from(const Timings& timings) {
     std::string text = cat(tuned_file_heading, tuned_file_version, "\n",
-                           "# Use it with mpirun --tune FILE, or add it to "
+                           "# Use it with qpchain run --tune FILE, or add it to "
                            "~/.openmpi/mca-params.conf.\n"
                            "# Calls that no rule matches keep qpchain's own choice.\n");
     for (const auto& [collective, scores] : timings) {

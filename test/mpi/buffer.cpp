@@ -69,7 +69,7 @@ MPI_Op Handles::operation(Fold fold, std::size_t layout) {
 void Handles::free() {
     for (MPI_Datatype& type : types_) {
         if (type) MPI_Type_free(&type);
-        type = nullptr;
+        type = {};
     }
     if (operation_ != MPI_OP_NULL) MPI_Op_free(&operation_);
 }

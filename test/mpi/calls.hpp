@@ -10,7 +10,7 @@
 #include "chain/collective.hpp"
 
 // Persistent collectives are an extension before Open MPI 5.
-#if OMPI_MAJOR_VERSION < 5
+#if defined OPEN_MPI && OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
 #define QPCHAIN_INIT(Name) MPIX_##Name##_init
 #else
@@ -30,7 +30,8 @@
 
 namespace qpchain::mpi_test {
 
-inline constexpr std::array all_forms{Form::blocking, Form::nonblocking, Form::persistent};
+// With --blocking, all three are the blocking form.
+inline std::array all_forms{Form::blocking, Form::nonblocking, Form::persistent};
 
 void count_call(Collective collective, Form form);
 // " allreduce=12 ibcast=3"

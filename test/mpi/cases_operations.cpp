@@ -176,10 +176,14 @@ std::vector<TypeRow> predefined_types() {
         {kind<Integer<std::int32_t>>, integer, {MPI_INTEGER, MPI_INTEGER4, fortran_integer(9)}},
         {kind<Integer<std::int64_t>>, integer, {MPI_INTEGER8, MPI_AINT, MPI_OFFSET, MPI_COUNT}},
         {kind<Integer<std::uint8_t>>, bitwise, {MPI_BYTE}},
-        {kind<Truth<std::uint8_t>>, logical, {MPI_C_BOOL, MPI_CXX_BOOL, MPI_LOGICAL1}},
+        {kind<Truth<std::uint8_t>>, logical, {MPI_C_BOOL, MPI_CXX_BOOL}},
+        {kind<Truth<std::uint32_t>>, logical, {MPI_LOGICAL}},
+#ifdef MPI_LOGICAL1
+        {kind<Truth<std::uint8_t>>, logical, {MPI_LOGICAL1}},
         {kind<Truth<std::uint16_t>>, logical, {MPI_LOGICAL2}},
-        {kind<Truth<std::uint32_t>>, logical, {MPI_LOGICAL, MPI_LOGICAL4}},
+        {kind<Truth<std::uint32_t>>, logical, {MPI_LOGICAL4}},
         {kind<Truth<std::uint64_t>>, logical, {MPI_LOGICAL8}},
+#endif
         {kind<Real<float>>, real, {MPI_FLOAT, MPI_REAL, MPI_REAL4}},
         {kind<Real<double>>, real, {MPI_DOUBLE, MPI_DOUBLE_PRECISION, MPI_REAL8, fortran_real(15)}},
         {kind<Real<long double>>, real, {MPI_LONG_DOUBLE}},

@@ -1,4 +1,4 @@
-// mpi_cases [--threads=LEVEL] [--deny-attach] [--seed=N] CASE[=AMOUNT]...
+// mpi_cases [--threads=LEVEL] [--blocking] [--deny-attach] [--seed=N] CASE[=AMOUNT]...
 //
 // Runs the named cases in order. Rank 0 prints `ok CASE` or `not ok CASE` after each, and at the
 // end the calls it made, for the runner to hold against qpchain's report.
@@ -97,6 +97,8 @@ int run_job(const std::vector<std::string>& arguments) {
     for (const std::string& argument : arguments) {
         if (thread_levels.contains(argument)) {
             wanted = thread_levels.at(argument);
+        } else if (argument == "--blocking") {
+            all_forms.fill(Form::blocking);
         } else if (argument == "--deny-attach") {
             deny_cross_memory_attach();
         } else if (argument.starts_with("--seed=")) {

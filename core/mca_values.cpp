@@ -1,22 +1,32 @@
-#include "tools/mca_values.hpp"
+#include "core/mca_values.hpp"
 
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 
+#include "core/environment.hpp"
 #include "support/bytes.hpp"
 #include "support/file_descriptor.hpp"
-#include "tools/installation.hpp"
-#include "tools/process.hpp"
+#include "support/parameter.hpp"
 
-namespace qpchain::tools {
+namespace qpchain {
 namespace {
 
 constexpr std::string_view variable_prefix = "OMPI_MCA_";
+constexpr std::string_view own_prefix = "qpchain_";
 
-// mpirun takes its long options with one dash or two.
-bool is_option(std::string_view word, std::string_view name) {
-    return word == cat("-", name) || word == cat("--", name);
+// Variables that begin like parameters, but belong to the qpchain command, to the build and its
+// tests, or to the module systems that name a package's folder.
+constexpr std::array<std::string_view, 12> other_variables{
+    "tune",        "mpirun", "front_end", "work", "seed",   "check_depth",
+    "test_events", "root",   "dir",       "home", "prefix", "version"};
+
+// For a name in either spelling and any letter case. Nothing if it is not qpchain's.
+std::optional<std::string> parameter_named(std::string_view written) {
+    const std::string name = lower_case(written);
+    if (name.starts_with(own_prefix)) return cat(parameter_prefix, name.substr(own_prefix.size()));
+    return name.starts_with(parameter_prefix) ? std::optional(name) : std::nullopt;
 }
 
 std::string read_parameter_file(const std::string& path) {
@@ -57,43 +67,48 @@ bool is_parameter_name(std::string_view name) {
 
 }  // namespace
 
+bool is_option(std::string_view word, std::string_view name) {
+    return word == cat("-", name) || word == cat("--", name);
+}
+
 bool is_mca_option(std::string_view word) {
     return is_option(word, "mca") || is_option(word, "gmca") || is_option(word, "omca");
 }
 
-Words take_mca_arguments(Words& words) {
-    Words taken;
-    for (auto word = words.begin(); word != words.end();) {
-        const int length = is_mca_option(*word) ? 3 : is_option(*word, "tune") ? 2 : 0;
-        if (words.end() - word < length)
-            throw UsageError(*word + (length == 3 ? " needs a name and a value" : " needs a file"));
-        taken.insert(taken.end(), word, word + length);
-        word = length == 0 ? word + 1 : words.erase(word, word + length);
-    }
-    return taken;
+std::string mca_variable_for(std::string_view name) {
+    return cat(variable_prefix, name);
 }
 
-McaValues::McaValues(const Words& arguments) {
+std::string own_variable_for(std::string_view name) {
+    std::string variable = cat(own_prefix, name.substr(parameter_prefix.size()));
+    for (char& letter : variable)
+        letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+    return variable;
+}
+
+McaValues::McaValues(const McaSources& sources) {
     // These say which files to read, and then overrule them.
-    read_environment();
-    read_arguments(arguments);
+    read_own_variables();
+    for (char** variable = environ; sources.has_open_mpi && *variable != nullptr; ++variable)
+        set_from_variable(*variable, "the environment");
+    read_arguments(sources.arguments);
     const std::map<std::string, McaValue> given = values_;
     const std::optional<std::string> named = find("mca_base_param_files");
     const std::string aggregates = find("mca_base_param_file_prefix").value_or("");
     const std::string tuned = find("mca_base_envar_file_prefix").value_or("");
-    const std::optional<std::string> site = open_mpi_configuration_directory();
 
     if (named) {
         if (*named != "none") read_files(*named, true);
-    } else {
-        if (site) read_files(*site + "/openmpi-mca-params.conf", false);
+    } else if (sources.has_open_mpi) {
+        if (sources.site) read_files(*sources.site + "/openmpi-mca-params.conf", false);
         if (const auto home = environment_variable("HOME"))
             read_files(*home + "/.openmpi/mca-params.conf", false);
     }
+    read_own_files();
     read_files(aggregates, true);
     read_files(tuned, true);
     for (const auto& [name, value] : given) values_[name] = value;
-    if (site) read_files(*site + "/openmpi-mca-params-override.conf", false);
+    if (sources.site) read_files(*sources.site + "/openmpi-mca-params-override.conf", false);
 }
 
 std::optional<std::string> McaValues::find(const std::string& name) const {
@@ -109,12 +124,32 @@ void McaValues::set_from_variable(std::string_view assignment, const std::string
     values_[name] = {std::string(assignment.substr(equals + 1)), source};
 }
 
-void McaValues::read_environment() {
-    for (char** variable = environ; *variable != nullptr; ++variable)
-        set_from_variable(*variable, "the environment");
+void McaValues::read_own_variables() {
+    for (char** variable = environ; *variable != nullptr; ++variable) {
+        const std::string_view text = *variable;
+        const std::string written(text.substr(0, text.find('=')));
+        const std::optional<std::string> name = parameter_named(written);
+        // An empty variable counts as unset, as it does for most programs.
+        if (!name || text.size() <= written.size() + 1 ||
+            std::ranges::count(other_variables, name->substr(parameter_prefix.size())) > 0)
+            continue;
+        values_[*name] = {std::string(text.substr(written.size() + 1)), written, true};
+    }
 }
 
-void McaValues::read_arguments(const Words& arguments) {
+void McaValues::read_own_files() {
+    const std::map<std::string, McaValue> weaker = std::exchange(values_, {});
+    const std::size_t earlier_faults = faults_.size();
+    read_files(environment_variable(tune_variable).value_or(""), true);
+    if (faults_.size() > earlier_faults)
+        own_fault_ = cat(tune_variable, ": ", faults_[earlier_faults]);
+    for (const auto& [written, value] : std::exchange(values_, weaker)) {
+        if (const std::optional<std::string> name = parameter_named(written))
+            values_[*name] = {value.text, value.source, true};
+    }
+}
+
+void McaValues::read_arguments(const std::vector<std::string>& arguments) {
     for (std::size_t i = 0; i + 1 < arguments.size(); ++i) {
         const std::string& option = arguments[i];
         const std::string& next = arguments[i + 1];
@@ -177,4 +212,4 @@ void McaValues::read_line(std::string_view line, const std::string& place) {
         faults_.push_back(place + ": write NAME = VALUE, or start the line with #");
 }
 
-}  // namespace qpchain::tools
+}  // namespace qpchain

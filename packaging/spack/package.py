@@ -1,0 +1,74 @@
+"""The Spack recipe, for Spack 1.0 or later. docs/install.md says how to use it."""
+
+from spack_repo.builtin.build_systems.autotools import AutotoolsPackage
+
+from spack.package import (
+    EnvironmentModifications,
+    conflicts,
+    depends_on,
+    license,
+    requires,
+    variant,
+    version,
+)
+
+
+class Qpchain(AutotoolsPackage):
+    """MPI collectives that run as chains of tasks on shared memory, verbs or UCX: an Open MPI
+    component, and a preload library for any MPI."""
+
+    # The tarball is the one that `make dist` writes, from a mirror or the current folder.
+    manual_download = True
+
+    license("BSD-3-Clause")
+
+    version("0.1.0")
+
+    variant("component", default=False, description="Build the Open MPI component")
+    variant("preload", default=True, description="Build the preload library, for any MPI")
+    variant("ucx", default=True, description="Build the ucx transport")
+
+    requires("platform=linux")
+    conflicts("~component~preload", msg="qpchain needs at least one front end")
+    conflicts("%gcc@:11", msg="qpchain needs C++20")
+
+    depends_on("c", type="build")
+    depends_on("cxx", type="build")
+    depends_on("pkgconfig", type="build")
+    depends_on("autoconf", type="build")
+    depends_on("automake", type="build")
+    depends_on("libtool", type="build")
+    depends_on("cmocka", type="test")
+    depends_on("python", type="test")
+
+    depends_on("mpi@3:", type=("build", "link", "run"))
+    # Spack's Open MPI installs its internal headers.
+    depends_on("openmpi@4.1:", when="+component", type=("build", "link", "run"))
+    depends_on("hwloc@2:")
+    depends_on("rdma-core@35:")
+    depends_on("ucx@1.13:", when="+ucx")
+
+    def configure_args(self) -> list[str]:
+        option = "--with-ompi" if self.spec.satisfies("+component") else "--with-mpi"
+        return [
+            f"{option}={self.spec['mpi'].mpicc}",
+            *self.enable_or_disable("preload"),
+            *self.with_or_without("ucx"),
+            "--enable-tests" if self.run_tests else "--disable-tests",
+            # A site's compiler may be newer than any that qpchain has met.
+            "--disable-werror",
+        ]
+
+    def setup_run_environment(self, env: EnvironmentModifications) -> None:
+        """What qpchain's own modulefile does."""
+        if self.spec.satisfies("~component"):
+            env.append_path("LD_PRELOAD", self.prefix.lib.join("libqpchain-loader.so"))
+            return
+        path = "OMPI_MCA_mca_base_component_path"
+        env.prepend_path(path, self.prefix.lib.openmpi)
+        env.append_path(path, "SYSTEM_DEFAULT")
+        env.append_path(path, "USER_DEFAULT")
+        # From 5.0 on, Open MPI would give PMIx the same path, and PMIx refuses foreign components.
+        if self.spec.satisfies("^openmpi@5:"):
+            pmix = self.spec["pmix" if self.spec.satisfies("^pmix") else "openmpi"]
+            env.set("PMIX_MCA_mca_base_component_path", pmix.prefix.lib.pmix)
