@@ -121,7 +121,10 @@ void McaValues::set_from_variable(std::string_view assignment, const std::string
     const std::size_t equals = assignment.find('=');
     if (!assignment.starts_with(variable_prefix) || equals == std::string_view::npos) return;
     const std::string name(assignment.substr(0, equals).substr(variable_prefix.size()));
-    values_[name] = {std::string(assignment.substr(equals + 1)), source};
+    McaValue& value = values_[name];
+    // If export_to_open_mpi has copied a variable of qpchain's, that is the one to name.
+    if (!value.is_own || value.text != assignment.substr(equals + 1))
+        value = {std::string(assignment.substr(equals + 1)), source};
 }
 
 void McaValues::read_own_variables() {

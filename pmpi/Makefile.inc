@@ -38,9 +38,10 @@ libqpchain_pmpi_la_SOURCES = \
     pmpi/start_up.cpp \
     pmpi/start_up.hpp
 libqpchain_pmpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
-# It comes first in the search for any symbol, so it must export none of the C++ library's templates.
 libqpchain_pmpi_la_LDFLAGS = -avoid-version -shared -rpath '$(libdir)' -Wl,-z,nodelete \
-    -export-symbols-regex '^(MPIX?|mpi)_'
+    -Wl,--version-script=$(srcdir)/pmpi/exports.map
+EXTRA_libqpchain_pmpi_la_DEPENDENCIES = pmpi/exports.map
+EXTRA_DIST += pmpi/exports.map
 libqpchain_pmpi_la_LIBADD = $(CORE_LIBS) $(MPI_LIBS)
 
 libqpchain_loader_la_SOURCES = pmpi/loader.c

@@ -33,14 +33,6 @@ void read_info(MPI_Comm comm, MPI_Info info, bool is_new) noexcept {
     });
 }
 
-template <class Init>
-int start(const Init& init) {
-    before_init();
-    const int result = init();
-    if (result == MPI_SUCCESS) after_init();
-    return result;
-}
-
 }  // namespace
 }  // namespace qpchain::pmpi
 
@@ -81,11 +73,12 @@ QPCHAIN_LARGE_COUNT_COLLECTIVES(LARGE_COUNTS)
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 QPCHAIN_EXPORT int MPI_Init(int* argc, char*** argv) {
-    return qpchain::pmpi::start([&] { return PMPI_Init(argc, argv); });
+    return qpchain::pmpi::start_up([&] { return PMPI_Init(argc, argv); });
 }
 
 QPCHAIN_EXPORT int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
-    return qpchain::pmpi::start([&] { return PMPI_Init_thread(argc, argv, required, provided); });
+    return qpchain::pmpi::start_up(
+        [&] { return PMPI_Init_thread(argc, argv, required, provided); });
 }
 
 QPCHAIN_EXPORT int MPI_Comm_dup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm* newcomm) {

@@ -7,6 +7,20 @@
 #include "pmpi/message_channel.hpp"
 
 namespace qpchain::pmpi {
+namespace {
+
+template <int parts>
+OwnedType committed_struct(const std::array<int, parts>& lengths,
+                           const std::array<MPI_Aint, parts>& offsets,
+                           const std::array<MPI_Datatype, parts>& types) {
+    return OwnedType("make a datatype", [&](MPI_Datatype* made) {
+        const int result =
+            PMPI_Type_create_struct(parts, lengths.data(), offsets.data(), types.data(), made);
+        return result == MPI_SUCCESS ? PMPI_Type_commit(made) : result;
+    });
+}
+
+}  // namespace
 
 bool RangePacker::convert(std::uint64_t offset, std::byte* packed, std::size_t bytes) {
     const std::size_t size = layout_.size;
@@ -44,12 +58,20 @@ bool RangePacker::convert_elements(Direction direction, std::size_t first, std::
     void* address = displaced(address_, static_cast<std::ptrdiff_t>(first) * layout_.extent);
     if (layout_.size > INT_MAX) return convert_huge_element(direction, address, packed);
     const auto bytes = static_cast<int>(count * layout_.size);
-    const auto elements = static_cast<int>(count);
-    int position = 0;
-    const int result = direction == Direction::pack
-                           ? PMPI_Pack(address, elements, type_, packed, bytes, &position, comm_)
-                           : PMPI_Unpack(packed, bytes, &position, address, elements, type_, comm_);
-    return result == MPI_SUCCESS && position == bytes;
+    const auto convert_at = [&](void* origin, int elements, MPI_Datatype type) {
+        int position = 0;
+        const int result =
+            direction == Direction::pack
+                ? PMPI_Pack(origin, elements, type, packed, bytes, &position, comm_)
+                : PMPI_Unpack(packed, bytes, &position, origin, elements, type, comm_);
+        return result == MPI_SUCCESS && position == bytes;
+    };
+    if (address != MPI_BOTTOM) return convert_at(address, static_cast<int>(count), type_);
+
+    // MPICH 4.0 refuses to pack at MPI_BOTTOM, so the same bytes are named from another address.
+    const auto way_back = static_cast<MPI_Aint>(bytes_between(packed, address));
+    return convert_at(packed, 1,
+                      committed_struct<1>({static_cast<int>(count)}, {way_back}, {type_}));
 }
 
 // MPI_Pack counts bytes in an int, but a message to oneself can be of any length.
@@ -57,15 +79,10 @@ bool RangePacker::convert_huge_element(Direction direction, void* address,
                                        std::byte* packed) const {
     const OwnedType gibibyte("make a datatype", PMPI_Type_contiguous, static_cast<int>(GiB),
                              MPI_BYTE);
-    const std::array lengths{static_cast<int>(layout_.size / GiB),
-                             static_cast<int>(layout_.size % GiB)};
-    const std::array<MPI_Aint, 2> offsets{0, static_cast<MPI_Aint>(layout_.size / GiB * GiB)};
-    const std::array<MPI_Datatype, 2> parts{gibibyte, MPI_BYTE};
-    const OwnedType bytes("make a datatype", [&](MPI_Datatype* made) {
-        const int result =
-            PMPI_Type_create_struct(2, lengths.data(), offsets.data(), parts.data(), made);
-        return result == MPI_SUCCESS ? PMPI_Type_commit(made) : result;
-    });
+    const auto whole = static_cast<int>(layout_.size / GiB);
+    const OwnedType bytes =
+        committed_struct<2>({whole, static_cast<int>(layout_.size % GiB)},
+                            {0, whole * static_cast<MPI_Aint>(GiB)}, {gibibyte, MPI_BYTE});
 
     // All threads use one tag.
     static constinit std::mutex one_at_a_time;

@@ -18,11 +18,7 @@ constexpr bool built_for_open_mpi = false;
 #endif
 
 // MPI_Init has just brought the ranks together, so a rank that is silent for this long is absent.
-constexpr std::chrono::seconds patience_for_neighbour{20};
-
-McaValues parameter_values() {
-    return McaValues({.has_open_mpi = built_for_open_mpi});
-}
+constexpr std::uint32_t most_seconds_for_greeting = 20;
 
 // Handles are pointers in Open MPI and integers in MPICH, so any other call could crash.
 void require_own_library() {
@@ -55,7 +51,7 @@ bool component_is_running() {
 
 // A rank without the library would leave the others waiting in their first collective. So each rank
 // greets the next, which takes the message before the program can post a receive.
-void require_library_on_all_ranks(bool is_patient) {
+void require_library_on_all_ranks(std::uint32_t stall_seconds) {
     constexpr int greeting_tag = 32767;
     const int rank = rank_in(MPI_COMM_WORLD);
     const int size = size_of(MPI_COMM_WORLD);
@@ -63,9 +59,10 @@ void require_library_on_all_ranks(bool is_patient) {
     std::array<MPI_Request, 2> requests{};
     PMPI_Irecv(nullptr, 0, MPI_BYTE, previous, greeting_tag, MPI_COMM_WORLD, requests.data());
     PMPI_Isend(nullptr, 0, MPI_BYTE, (rank + 1) % size, greeting_tag, MPI_COMM_WORLD, &requests[1]);
-    const auto deadline = std::chrono::steady_clock::now() + patience_for_neighbour;
+    const auto deadline = std::chrono::steady_clock::now() +
+                          std::chrono::seconds(std::min(stall_seconds, most_seconds_for_greeting));
     for (int greeted = 0; greeted == 0; sched_yield()) {
-        const bool is_late = !is_patient && std::chrono::steady_clock::now() > deadline;
+        const bool is_late = stall_seconds != 0 && std::chrono::steady_clock::now() > deadline;
         PMPI_Test(requests.data(), &greeted, MPI_STATUS_IGNORE);
         if (greeted == 0 && is_late) {
             throw Error(cat("world rank ", previous, " runs without qpchain, but world rank ", rank,
@@ -118,7 +115,9 @@ void stop_on_fault(const std::string& fault, std::unique_ptr<OwnedComm>& comm) {
 
 int end_job(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
     or_abort([] { std::unique_ptr<Job>(std::exchange(current_job, nullptr))->finish(); });
-    return MPI_SUCCESS;
+    // MPICH 4.0 over UCX's TCP can hang if its ranks finalize at different times, as these now
+    // would.
+    return PMPI_Barrier(MPI_COMM_WORLD);
 }
 
 // MPI_Finalize, in whichever language, first deletes the attributes of MPI_COMM_SELF, the oldest
@@ -131,10 +130,9 @@ void end_job_in_finalize() {
     PMPI_Comm_free_keyval(&key);
 }
 
-void begin_job() {
-    const McaValues values = parameter_values();
+void begin_job(const McaValues& values) {
     const GivenSettings given(values);
-    require_library_on_all_ranks(given.settings.engine.stall_seconds == 0);
+    require_library_on_all_ranks(given.settings.engine.stall_seconds);
 
     auto comm =
         std::make_unique<OwnedComm>("make qpchain's communicator", PMPI_Comm_dup, MPI_COMM_WORLD);
@@ -150,21 +148,27 @@ void begin_job() {
     end_job_in_finalize();
 }
 
-}  // namespace
-
-void before_init() noexcept {
+McaValues before_init() noexcept {
     try {
         require_own_library();
+        McaValues values({.has_open_mpi = built_for_open_mpi});
         // If the component is loaded too it will run the calls, and should obey the same variables.
-        if (built_for_open_mpi) export_to_open_mpi(parameter_values(), true);
+        if (built_for_open_mpi) export_to_open_mpi(values, true);
+        return values;
     } catch (const std::exception& error) {
         print_line(error.what());
         _exit(EXIT_FAILURE);
     }
 }
 
-void after_init() noexcept {
-    if (!built_for_open_mpi || !component_is_running()) or_abort(begin_job);
+}  // namespace
+
+int start_up(const std::function<int()>& init) noexcept {
+    const McaValues values = before_init();
+    const int result = init();
+    if (result == MPI_SUCCESS && !(built_for_open_mpi && component_is_running()))
+        or_abort([&values] { begin_job(values); });
+    return result;
 }
 
 }  // namespace qpchain::pmpi

@@ -120,18 +120,45 @@ configure_sanitized() {
     "$root/scripts/merge-sources" "$work/$1" %
 }
 
-# runs_main_job PREFIX checks barrier and allreduce with an installed qpchain, and that it ran them.
-runs_main_job() {
-    local output loopback=(--mca btl_tcp_if_include lo)
-    # Open MPI 5's launcher refuses loopback, so debian-root gives it a network of its own.
-    [[ $("$1/bin/qpchain" --version) == *'Open MPI 5'* ]] || loopback+=(--mca oob_tcp_if_include lo)
-    output=$(OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-        "$1/bin/qpchain" run -n 2 --oversubscribe --mca coll_qpchain_report 1 \
-        "${loopback[@]}" --mca pml ob1 \
-        --mca mpi_yield_when_idle 1 "$1/bin/qpchain-bench" -c -i 5 -s 8,1M barrier allreduce 2>&1) &&
-        [[ $output == *'collective=barrier algorithm='*'collective=allreduce algorithm='* ]] && return
+# ran_main_job COMMAND... runs a launcher's command on qpchain-bench's checked barrier and allreduce,
+# and looks in the report for them. Only the preload library passes the nonblocking form on, so that
+# shows whether the front end was $front_end, which is component or preload.
+ran_main_job() {
+    local output started=algorithm=
+    [[ $front_end == component ]] || started=fallbacks=
+    output=$(OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 UCX_TLS=sm,self \
+        timeout 300 "$@" -c -i 5 -s 8,1M barrier allreduce iallreduce 2>&1) &&
+        [[ $output == *'collective=barrier algorithm='*'collective=allreduce algorithm='* &&
+            $output == *"collective=iallreduce $started"* ]] && return
     echo "$output"
     return 1
+}
+
+# launch_options PREFIX prints those that keep a job of two ranks on loopback, one word a line.
+launch_options() {
+    local version
+    version=$("$1/bin/qpchain" --version)
+    if [[ $version != *'Open MPI'* ]]; then
+        printf '%s\n' -n 2 -localhost 127.0.0.1
+        return
+    fi
+    printf '%s\n' -n 2 --oversubscribe --mca btl_tcp_if_include lo --mca pml ob1 --mca mpi_yield_when_idle 1
+    # From 5.0 on the launcher refuses loopback, so a Debian root has a network of its own.
+    [[ $version != *'Open MPI 4'* ]] || printf '%s\n' --mca oob_tcp_if_include lo
+}
+
+# runs_main_job PREFIX [FRONT_END] does that with an installed `qpchain run`.
+runs_main_job() {
+    local front_end=${2-component} options
+    mapfile -t options < <(launch_options "$1")
+    ran_main_job env QPCHAIN_FRONT_END="$front_end" "$1/bin/qpchain" run "${options[@]}" \
+        --mca coll_qpchain_report 1 "$1/bin/qpchain-bench"
+}
+
+# both_front_ends_run NAME PREFIX gives a verdict on each.
+both_front_ends_run() {
+    verdict "$1/runs" runs_main_job "$2" component
+    verdict "$1/preload-runs" runs_main_job "$2" preload
 }
 
 # guest_runs_stage [OPTION...] starts the calling stage again in a Soft-RoCE guest, with --inside.

@@ -1,5 +1,5 @@
 noinst_HEADERS += test/sanitized.hpp
-EXTRA_DIST += test/layers test/apps test/released
+EXTRA_DIST += test/layers test/apps test/pmpi test/released
 
 include test/roles/Makefile.inc
 include test/unit/Makefile.inc

@@ -27,6 +27,8 @@ class Qpchain(AutotoolsPackage):
     variant("component", default=False, description="Build the Open MPI component")
     variant("preload", default=True, description="Build the preload library, for any MPI")
     variant("ucx", default=True, description="Build the ucx transport")
+    variant("ompi_source", default="none", values=str, when="+component",
+            description="A configured source tree of that Open MPI, if it lacks its internal headers")
 
     requires("platform=linux")
     conflicts("~component~preload", msg="qpchain needs at least one front end")
@@ -42,7 +44,7 @@ class Qpchain(AutotoolsPackage):
     depends_on("python", type="test")
 
     depends_on("mpi@3:", type=("build", "link", "run"))
-    # Spack's Open MPI installs its internal headers.
+    # Spack's own build of Open MPI leaves the internal headers out, hence ompi_source.
     depends_on("openmpi@4.1:", when="+component", type=("build", "link", "run"))
     depends_on("hwloc@2:")
     depends_on("rdma-core@35:")
@@ -50,7 +52,9 @@ class Qpchain(AutotoolsPackage):
 
     def configure_args(self) -> list[str]:
         option = "--with-ompi" if self.spec.satisfies("+component") else "--with-mpi"
+        source = self.spec.variants["ompi_source"].value if self.spec.satisfies("+component") else "none"
         return [
+            *([] if source == "none" else [f"--with-ompi-source={source}"]),
             f"{option}={self.spec['mpi'].mpicc}",
             *self.enable_or_disable("preload"),
             *self.with_or_without("ucx"),

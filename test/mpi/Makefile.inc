@@ -18,6 +18,7 @@ test_mpi_mpi_cases_SOURCES = \
     test/mpi/cases_special_values.cpp \
     test/mpi/cases_pressure.cpp \
     test/mpi/cases_progress.cpp \
+    test/mpi/cases_public_interface.cpp \
     test/mpi/cases_reproducible.cpp \
     test/mpi/cases_requests.cpp \
     test/mpi/cases_soak.cpp \
@@ -35,6 +36,7 @@ test_mpi_exit_handler_LDADD = $(MPI_LIBS)
 
 EXTRA_DIST += \
     test/mpi/jobs.py test/mpi/program_jobs.py test/mpi/verbs_jobs.py \
+    test/mpi/preload_jobs.py test/mpi/preload_launch.py \
     test/mpi/environment_jobs.py test/mpi/hand-written.conf test/mpi/open-mpi.supp \
     test/mpi/launch.py test/mpi/outcome.py test/mpi/run test/mpi/cut-guest-link \
     test/mpi/sanitized_jobs.py test/mpi/second-guest-network test/mpi/count-queue-pairs \

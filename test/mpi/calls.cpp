@@ -18,7 +18,7 @@ void count_call(Collective collective, Form form) {
 std::string calls_made() {
     std::string text;
     for (std::size_t index = 0; index < collective_count; ++index) {
-        for (const Form form : all_forms) {
+        for (const Form form : {Form::blocking, Form::nonblocking, Form::persistent}) {
             const long calls = call_counts[index][static_cast<std::size_t>(form)];
             if (calls == 0) continue;
             text += cat(' ', name_of(static_cast<Collective>(index), form), '=', calls);

@@ -98,9 +98,9 @@ def with_processes(pattern):
     return re.sub(r"rank (\d)", r"rank \1 \\(world rank \1, host [^ ,]+, PID [1-9]\\d*\\)", pattern)
 
 
-def mismatch(collective, name, detail):
+def mismatch(collective, name, detail, most=2):
     """Either rank may notice, or both."""
-    return prints(with_processes(rf"^qpchain: mismatch in {collective} on {name}: {detail}"), most=2)
+    return prints(with_processes(rf"^qpchain: mismatch in {collective} on {name}: {detail}"), most=most)
 
 
 MISMATCH_LINES = (

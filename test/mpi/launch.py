@@ -66,7 +66,8 @@ def variable(parameter):
 class Launcher:
     def __init__(self, prefix, program, mpirun="mpirun", ompi_info="ompi_info", patience=1,
                  preload=None):
-        self.component_path = f"{os.path.abspath(prefix)}/lib/openmpi:SYSTEM_DEFAULT"
+        self.prefix = os.path.abspath(prefix)
+        self.component_path = f"{self.prefix}/lib/openmpi:SYSTEM_DEFAULT"
         self.program = os.path.abspath(program)
         self.mpirun = mpirun
         self.ompi_info = ompi_info
@@ -107,7 +108,14 @@ class Launcher:
             for name, fields in self.parameters.items() if name.endswith("_algorithm")
         }
 
-    def command(self, job):
+    def parameters_of(self, job):
+        # A job that hangs says where before it is ended.
+        qpchain = {"report": 1, "stall_seconds": int(job.seconds * self.patience / 2)}
+        # With early calls, pml in the report would not show that a pair has fallen back to it.
+        return qpchain | {"early_calls": 0} | job.qpchain
+
+    def open_mpi(self, job, qpchain):
+        """mpirun and its options."""
         open_mpi = dict(OPEN_MPI)
         # This launcher refuses loopback, so scripts/debian-root gives it a network of its own.
         if self.series != "4.1":
@@ -126,23 +134,24 @@ class Launcher:
             options += ["--host", ",".join(hosts), "--map-by", "node" if job.round_robin else "slot"]
             open_mpi |= {"plm_rsh_agent": f"{HERE}/loopback-node", "plm_rsh_no_tree_spawn": 1,
                          "rtc": "^hwloc"}
-        # A job that hangs says where before it is ended.
-        qpchain = {"report": 1, "stall_seconds": int(job.seconds * self.patience / 2)}
-        # With early calls, pml in the report would not show that a pair has fallen back to it.
-        qpchain |= {"early_calls": 0} | job.qpchain
         open_mpi |= job.open_mpi | {f"coll_qpchain_{name}": v for name, v in qpchain.items()}
         for name, value in open_mpi.items():
             if value is not None:
                 options += ["--mca", name, str(value)]
+        return [self.mpirun, *options, "-n", str(size)]
 
-        # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
-        options += ["-n", str(size), "env", f"OMPI_MCA_mca_base_component_path={self.component_path}"]
-        if self.preload:
-            options += [f"LD_PRELOAD={self.preload}"]
-        if job.around_last_rank:
-            options += [f"{HERE}/on-last-rank", str(len(job.around_last_rank)), *job.around_last_rank]
-        return [*job.around_job, self.mpirun, *options, *job.around_ranks,
+    def rank_command(self, job):
+        last = job.around_last_rank
+        return [*([f"{HERE}/on-last-rank", str(len(last)), *last] if last else []), *job.around_ranks,
                 *(job.program or [self.program]), *job.cases.split()]
+
+    def command(self, job):
+        # Past mpirun, which on Open MPI 5 overrides -x and gives --mca to PMIx too.
+        settings = [f"OMPI_MCA_mca_base_component_path={self.component_path}"]
+        if self.preload:
+            settings += [f"LD_PRELOAD={self.preload}"]
+        return [*job.around_job, *self.open_mpi(job, self.parameters_of(job)), "env", *settings,
+                *self.rank_command(job)]
 
     def run(self, job):
         command = self.command(job)
