@@ -117,9 +117,7 @@ std::optional<std::uint64_t> Admission::agreed_bytes(const qpchain_arguments& ca
                call.collective <= qpchain_reduce_scatter_block) {
         count *= ranks;
     }
-    MPI_Count size = 0;
-    if (count > 0) PMPI_Type_size_x(object_of<MPI_Datatype>(buffer.type), &size);
-    return count * static_cast<std::uint64_t>(size);
+    return count == 0 ? 0 : count * library_.layout_of(buffer.type).size;
 }
 
 }  // namespace qpchain::pmpi

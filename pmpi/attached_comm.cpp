@@ -12,7 +12,12 @@ namespace {
 std::optional<bool> info_flag(MPI_Info info, const char* key) {
     char text[MPI_MAX_INFO_VAL + 1] = "";
     int found = 0;
-    if (info != MPI_INFO_NULL) PMPI_Info_get(info, key, MPI_MAX_INFO_VAL, text, &found);
+#if MPI_VERSION >= 4
+    int length = sizeof text;
+    PMPI_Info_get_string(info, key, &length, text, &found);
+#else
+    PMPI_Info_get(info, key, MPI_MAX_INFO_VAL, text, &found);
+#endif
     if (found == 0) return std::nullopt;
     try {
         bool value = false;

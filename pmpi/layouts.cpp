@@ -47,9 +47,15 @@ qpchain_type_layout measure(MPI_Datatype type) {
     MPI_Count extent = 0;
     MPI_Count true_lower_bound = 0;
     MPI_Count true_extent = 0;
+#if MPI_VERSION >= 4
+    PMPI_Type_size_c(type, &size);
+    PMPI_Type_get_extent_c(type, &lower_bound, &extent);
+    PMPI_Type_get_true_extent_c(type, &true_lower_bound, &true_extent);
+#else
     PMPI_Type_size_x(type, &size);
     PMPI_Type_get_extent_x(type, &lower_bound, &extent);
     PMPI_Type_get_true_extent_x(type, &true_lower_bound, &true_extent);
+#endif
     qpchain_type_layout layout{};
     layout.size = static_cast<std::size_t>(size);
     layout.extent = extent;

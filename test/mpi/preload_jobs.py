@@ -93,7 +93,7 @@ def public_interface(launcher):
     yield Job("public/threads-in-turn", 2, "--threads=serialized threads_in_turn")
     yield Job("public/past-2-gib", 2, "count_past_int_max" if launcher.is_hydra else "element_past_2_gib")
     if launcher.is_hydra:
-        yield Job("public/large-count-forms", 3, "large_count_forms")
+        yield Job("public/large-counts-and-half-precision", 3, "large_count_forms half_precision")
     # Every form, and so a call of the library's beside one of qpchain's.
     yield Job("public/started-calls", 2, "--every-form started_beside_blocking starved_collective "
               "starved_point_to_point start_is_local")
@@ -149,9 +149,11 @@ def programs(launcher):
     yield Job("fortran/mpi", 3, "", program=(f"{folder}/use_mpi",), proofs=(every_one,))
     yield Job("fortran/mpi_f08-by-loader", 3, "", program=(*loader, f"{folder}/use_mpi_f08"), proofs=(every_one,))
     yield Job("fortran/user-operation", 2, "", program=(f"{folder}/user_operation",), proofs=(ran("allreduce", 4),))
-    bench = (f"{launcher.prefix}/bin/qpchain-bench", "all", "--forms", "all", "-c", "-s", "8", "-i", "1", "--trials", "1")
+    bench = (f"{launcher.prefix}/bin/qpchain-bench", "all", "--forms", "blocking,nonblocking", "-c", "-s", "8",
+             "-i", "1", "--trials", "1")
     yield Job("loading/by-loader", 2, "", program=(*loader, *bench), over=None,
               proofs=tuple(map(ran, collectives)))
+    yield Job("loading/persistent-by-loader", 2, "--every-form starved_point_to_point", around_ranks=loader)
     yield Job("loading/linked", 2, "", program=("env", "-u", "LD_PRELOAD", f"{folder}/linked"), proofs=(ran("allreduce"),))
 
     simulated = f"{launcher.prefix}/lib/libqpchain-pmpi.so:{folder}/simulated_gpu.so"
