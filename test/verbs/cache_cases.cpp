@@ -1,12 +1,12 @@
 // The registration cache. That it survives remapping is among the device checks.
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
 #include <limits>
 #include <thread>
 
+#include "support/cpu.hpp"
 #include "test/unit/harness/cases.hpp"
 #include "test/verbs/on_model.hpp"
 
@@ -17,7 +17,8 @@ using unit::expect_text;
 
 using namespace contract;
 
-constexpr std::size_t block = 16 * KiB;
+// No two blocks share a page.
+const std::size_t block = std::max(16 * KiB, page_size());
 
 class Cached {
 public:
@@ -97,7 +98,7 @@ TEST_CASE(thousands_of_buffers_all_hit) {
 }
 
 TEST_CASE(a_tiny_range_counts_as_its_pages) {
-    const Cached cache(10 * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)));
+    const Cached cache(10 * page_size());
     for (std::size_t index = 0; index < 400; ++index) cache.hold(cache.piece(0).subspan(index, 1));
     EXPECT_EQUAL(model::counts().regions, 10);
 }
