@@ -193,7 +193,7 @@ private:
             return {false, "SRD has no connection on which a notice follows its data"};
         if (options_.ordering != VerbsOrdering::automatic)
             return {options_.ordering == VerbsOrdering::relaxed, parameter_named("verbs_ordering")};
-        if (const auto site = ucx_.find({"UCX_IB_PCI_RELAXED_ORDERING"})) {
+        if (const auto site = ucx_.value_of("UCX_IB_PCI_RELAXED_ORDERING")) {
             const std::string value = lower_case(site->value);
             if (value == "off" || value == "no" || value == "n" || value == "0")
                 return {false, site->origin};

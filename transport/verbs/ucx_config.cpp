@@ -54,14 +54,16 @@ void UcxConfig::read_file(const std::string& folder) {
     }
 }
 
+std::optional<UcxVariable> UcxConfig::value_of(const std::string& name) const {
+    if (const char* value = std::getenv(name.c_str()))
+        return UcxVariable{std::string(trim(value)), cat(name, '=', value)};
+    if (const auto found = from_files_.find(name); found != from_files_.end()) return found->second;
+    return std::nullopt;
+}
+
 std::optional<UcxVariable> UcxConfig::find(const std::vector<std::string>& names) const {
     for (const std::string& name : names) {
-        if (const char* value = std::getenv(name.c_str())) {
-            return UcxVariable{std::string(trim(value)), cat(name, '=', value)};
-        }
-        if (const auto found = from_files_.find(name); found != from_files_.end()) {
-            return found->second;
-        }
+        if (auto variable = value_of(name)) return variable;
     }
     return std::nullopt;
 }

@@ -19,7 +19,9 @@ public:
     // Reads the ucx.conf files.
     UcxConfig();
 
-    // The first of `names` that is set. For each name the environment overrides the files.
+    // The environment overrides the files.
+    std::optional<UcxVariable> value_of(const std::string& name) const;
+    // The first of `names` that is set.
     std::optional<UcxVariable> find(const std::vector<std::string>& names) const;
 
 private:
