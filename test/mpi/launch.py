@@ -120,9 +120,6 @@ class Launcher:
         # This launcher refuses loopback, so scripts/debian-root gives it a network of its own.
         if self.series != "4.1":
             del open_mpi["oob_tcp_if_include"]
-        # Between nodes, so does this TCP BTL.
-        if self.series == "6.0":
-            open_mpi["btl_tcp_if_include"] = "idle0"
         options = ["--bind-to", "core:overload-allowed" if job.bound else "none"]
         if isinstance(job.ranks, int):
             size = job.ranks
@@ -134,6 +131,9 @@ class Launcher:
             options += ["--host", ",".join(hosts), "--map-by", "node" if job.round_robin else "slot"]
             open_mpi |= {"plm_rsh_agent": f"{HERE}/loopback-node", "plm_rsh_no_tree_spawn": 1,
                          "rtc": "^hwloc"}
+            # loopback-node gives each node an interface of its own.
+            if self.series == "6.0":
+                del open_mpi["btl_tcp_if_include"]
         open_mpi |= job.open_mpi | {f"coll_qpchain_{name}": v for name, v in qpchain.items()}
         for name, value in open_mpi.items():
             if value is not None:
