@@ -113,7 +113,7 @@ static int open_component(void) {
     if (priority < 0) return OMPI_SUCCESS;
     const char* board = ompi_process_info.num_local_peers > 0 ? qpchain_make_board_file() : NULL;
     const int result = board == NULL ? OMPI_SUCCESS : qpchain_series_publish_board(board);
-    return result == OMPI_SUCCESS ? qpchain_series_publish_pid() : result;
+    return result == OMPI_SUCCESS ? qpchain_series_publish_process() : result;
 }
 
 static int init_query(bool progress_threads, bool mpi_threads) {

@@ -6,6 +6,7 @@
 #include "ompi/runtime/params.h"
 
 #define PID_KEY "qpchain.pid"
+#define LOCALITY_KEY "qpchain.locality"
 #define BOARD_KEY "qpchain.board"
 
 #if OMPI_MAJOR_VERSION == 4
@@ -62,15 +63,36 @@ char* qpchain_ompi_host_of(uint32_t process) {
     return look_up(process, OPAL_PMIX_HOSTNAME);
 }
 
+static char* own_locality(void) {
+    return look_up(OMPI_PROC_MY_NAME->vpid, OPAL_PMIX_LOCALITY_STRING);
+}
+
+/* mpirun gives every process the localities of its node. Under srun, each works out only its own,
+ * so qpchain publishes it; all of a node must see the same. */
+/* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
 char* qpchain_ompi_locality_of(uint32_t process) {
-    return look_up(process, OPAL_PMIX_LOCALITY_STRING);
+    char* text = look_up(process, OPAL_PMIX_LOCALITY_STRING);
+    if (text != NULL) return text;
+    char* own = own_locality();
+    if (own == NULL) return NULL;
+    free(own);
+    opal_process_name_t name = {.jobid = OMPI_PROC_MY_NAME->jobid, .vpid = process};
+    char** storage = &text;
+    int result = OPAL_ERROR;
+    OPAL_MODEX_RECV_VALUE(result, LOCALITY_KEY, &name, storage, OPAL_STRING);
+    return result == OPAL_SUCCESS ? text : NULL;
 }
 
 /* NOLINTNEXTLINE(readability-function-size): Open MPI's macro */
-int qpchain_series_publish_pid(void) {
+int qpchain_series_publish_process(void) {
     uint32_t pid = (uint32_t)getpid();
     int result = OPAL_ERROR;
     OPAL_MODEX_SEND_VALUE(result, OPAL_PMIX_GLOBAL, PID_KEY, &pid, OPAL_UINT32);
+    if (result != OPAL_SUCCESS) return result;
+    char* locality = own_locality();
+    OPAL_MODEX_SEND_VALUE(result, OPAL_PMIX_LOCAL, LOCALITY_KEY, locality ? locality : "",
+                          OPAL_STRING);
+    free(locality);
     return result;
 }
 
@@ -203,7 +225,7 @@ int qpchain_series_publish_board(const char* address) {
     return PMIx_Put(PMIX_LOCAL, BOARD_KEY, &text) == PMIX_SUCCESS ? OMPI_SUCCESS : OMPI_ERROR;
 }
 
-int qpchain_series_publish_pid(void) {
+int qpchain_series_publish_process(void) {
     pmix_value_t pid = {.type = PMIX_UINT32, .data.uint32 = (uint32_t)getpid()};
     return PMIx_Put(PMIX_GLOBAL, PID_KEY, &pid) == PMIX_SUCCESS ? OMPI_SUCCESS : OMPI_ERROR;
 }
