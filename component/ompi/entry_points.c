@@ -122,6 +122,8 @@ static int refuse_to_pass_down(const char* function) {
 #define SET_FALLBACK(function) \
     if (module->below->coll_##function != NULL) QPCHAIN_INSTALL(module, comm, function, fallback_##function);
 #define PUT_BACK(function) QPCHAIN_RESTORE(module, comm, function);
+#define SET_IF_MISSING(name, function) if (comm->c_coll->coll_##name == NULL) QPCHAIN_INSTALL(module, comm, name, function);
+#define PUT_BACK_BASE(name, function) PUT_BACK(name)
 #define INSTALL_CHAINS(name, ...) EACH_FORM(SET_CHAIN, name)
 #define INSTALL_FALLBACKS(name, ...) EACH_FORM(SET_FALLBACK, name)
 #define RESTORE(name, ...) EACH_FORM(PUT_BACK, name)
@@ -131,7 +133,7 @@ COLLECTIVES(DEFINE_FALLBACKS)
 
 void qpchain_install_chains(qpchain_module* module, ompi_communicator_t* comm) {
     COLLECTIVES(INSTALL_CHAINS)
-    if (comm->c_coll->coll_reduce_local == NULL) QPCHAIN_INSTALL(module, comm, reduce_local, mca_coll_base_reduce_local);
+    QPCHAIN_BASE_FUNCTIONS(SET_IF_MISSING)
 }
 
 void qpchain_install_fallbacks(qpchain_module* module, ompi_communicator_t* comm) {
@@ -140,6 +142,6 @@ void qpchain_install_fallbacks(qpchain_module* module, ompi_communicator_t* comm
 
 void qpchain_restore_functions(qpchain_module* module, ompi_communicator_t* comm) {
     COLLECTIVES(RESTORE)
-    PUT_BACK(reduce_local)
+    QPCHAIN_BASE_FUNCTIONS(PUT_BACK_BASE)
 }
 /* clang-format on */

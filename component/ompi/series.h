@@ -95,11 +95,23 @@ typedef ompi_disp_array_t qpchain_series_addresses;
 
 #endif
 
+/* What else a communicator must have. qpchain takes these from Open MPI if it is the only module.
+ */
+#if OMPI_MAJOR_VERSION >= 6 && OPAL_ENABLE_FT_MPI
+#pragma weak ompi_coll_base_agree_noft
+#pragma weak ompi_coll_base_iagree_noft
+#define QPCHAIN_BASE_FUNCTIONS(DO)               \
+    DO(reduce_local, mca_coll_base_reduce_local) \
+    DO(agree, ompi_coll_base_agree_noft) DO(iagree, ompi_coll_base_iagree_noft)
+#else
+#define QPCHAIN_BASE_FUNCTIONS(DO) DO(reduce_local, mca_coll_base_reduce_local)
+#endif
+
 bool qpchain_series_tolerates_faults(void);
 bool qpchain_series_oversubscribed(void);
 
-/* For qpchain_ompi_pid_of in the other processes. */
-int qpchain_series_publish_pid(void);
+/* For qpchain_ompi_pid_of and qpchain_ompi_locality_of in the other processes. */
+int qpchain_series_publish_process(void);
 /* Likewise, for qpchain_ompi_board_of. */
 int qpchain_series_publish_board(const char* address);
 
