@@ -1,5 +1,5 @@
 noinst_HEADERS += test/sanitized.hpp
-EXTRA_DIST += test/layers test/apps test/pmpi test/released
+EXTRA_DIST += test/layers test/apps test/arm test/pmpi test/released test/slurm
 
 include test/roles/Makefile.inc
 include test/unit/Makefile.inc

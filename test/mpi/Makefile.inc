@@ -39,5 +39,6 @@ EXTRA_DIST += \
     test/mpi/preload_jobs.py test/mpi/preload_launch.py \
     test/mpi/environment_jobs.py test/mpi/hand-written.conf test/mpi/open-mpi.supp \
     test/mpi/launch.py test/mpi/outcome.py test/mpi/run test/mpi/cut-guest-link \
-    test/mpi/sanitized_jobs.py test/mpi/second-guest-network test/mpi/count-queue-pairs \
+    test/mpi/sanitized_jobs.py test/mpi/slurm_jobs.py \
+    test/mpi/second-guest-network test/mpi/count-queue-pairs \
     test/mpi/loopback-node test/mpi/on-last-rank test/mpi/private-shm test/mpi/with-twin-job
