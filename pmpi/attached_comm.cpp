@@ -132,7 +132,10 @@ void AttachedComm::notice_gpu() {
 int AttachedComm::check_and_run(const qpchain_arguments& arguments) {
     if (!team_) make_team();
     if (passes_all_on_) return pass_on(arguments.collective, reason_);
-    if (most_bytes_ != UINT64_MAX &&
+    // The library's sum would have other bits.
+    const bool must_stay =
+        arguments.op != 0 && (is_reproducible_ || job_.context.settings().reproducible);
+    if (most_bytes_ != UINT64_MAX && !must_stay &&
         admission_.agreed_bytes(arguments).value_or(UINT64_MAX) > most_bytes_)
         return pass_on(arguments.collective, "pass_on_bytes");
     if (!suspects_buffers_ && job_.library.gpu().look()) notice_gpu();

@@ -8,7 +8,10 @@ namespace {
 
 [[gnu::always_inline]] inline int try_to_run(Arguments& arguments, qpchain_collective collective,
                                              MPI_Comm comm) noexcept {
-    if (current_job == nullptr) return passed_on;
+    if (current_job == nullptr) [[unlikely]] {
+        explain_missing_job(comm);
+        return passed_on;
+    }
     return or_abort([&]() __attribute__((always_inline)) {
         AttachedComm* attached = current_job->communicators.find(comm);
         return attached != nullptr ? attached->call(arguments, collective) : passed_on;

@@ -3,7 +3,7 @@
  * A module's LD_PRELOAD reaches every process of a job script, and the preload library would bring
  * the MPI library into each, with its signal handlers and memory hooks. This one needs only libc.
  * It has the same functions, and loads the preload library when one is first called. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdatomic.h>

@@ -171,4 +171,20 @@ int start_up(const std::function<int()>& init) noexcept {
     return result;
 }
 
+void explain_missing_job(MPI_Comm comm) noexcept {
+    static constinit std::atomic_flag has_looked;
+    // Relaxed: it only keeps the line from being repeated.
+    if (has_looked.test(std::memory_order_relaxed) || has_looked.test_and_set()) return;
+    int has_world = 0;
+    PMPI_Initialized(&has_world);
+    if (has_world != 0 || comm == MPI_COMM_NULL) return;
+    or_abort([comm] {
+        if (GivenSettings(McaValues({.has_open_mpi = built_for_open_mpi})).settings.report &&
+            rank_in(comm) == 0 && !component_is_running())
+            print_line(
+                "not used: the preload library starts in MPI_Init, which this program has not "
+                "called");
+    });
+}
+
 }  // namespace qpchain::pmpi

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import", allow-subclassing-any
 """The Spack recipe, for Spack 1.0 or later. docs/install.md says how to use it."""
 
 from spack_repo.builtin.build_systems.autotools import AutotoolsPackage

@@ -69,7 +69,8 @@ def same_cases(algorithms):
               qpchain={"early_calls": None}, proofs=(saw(nodes=2),))
     machine = {"HWLOC_THISSYSTEM": "1", "HWLOC_SYNTHETIC": "package:2 numa:1 core:1 pu:1"}
     yield Job("domains/numa", 4, "small_allreduces=10", environment=machine, bound=True, proofs=(saw(domains=2),))
-    yield Job("reproducible/parameter", 3, "reproducible", qpchain={"reproducible": 1})
+    yield Job("reproducible/past-the-limit", (2, 1), "reproducible", over="shm pml",
+              qpchain={"reproducible": 1, "pass_on_bytes": "1k", "transports": "shm,pml"})
     yield Job("reproducible/info-key", 3, "reproducible_by_info", qpchain={"allreduce_algorithm": "ring"})
     yield Job("library/ranges", 2, "sample_world", qpchain={"allreduce_algorithm": "library:bytes=64-"},
               proofs=(used({"allreduce": "library"}), ran_beside_library("allreduce")))
@@ -169,6 +170,11 @@ def programs(launcher):
     yield Job("loading/missing-on-one-rank", 2, "barriers=1", qpchain={"stall_seconds": 2}, ends_in_error=True,
               around_last_rank=("env", "-u", "LD_PRELOAD"), proofs=(one_message("world rank 1 runs without qpchain"),))
     if launcher.is_hydra:
+        sums = prints("^2 ranks$", 2, 2)
+        yield Job("sessions/beside-world", 2, "init", program=(f"{folder}/sessions",),
+                  proofs=(sums, ran_exactly(allreduce=1)))
+        yield Job("sessions/alone", 2, "", program=(f"{folder}/sessions",), over=None,
+                  proofs=(sums, no_report, one_message("not used", "MPI_Init")))
         return
 
     # Debian builds mpi4py for Open MPI only, and its MPICH cannot spawn.

@@ -2,7 +2,7 @@
  *
  * One rank loads a GPU runtime, `before` or `after` the first calls, and from then on has its
  * buffer in the memory of simulated_gpu.c. With `host` it loads it first, and stays on the host. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Preloaded, this makes an MPI library look GPU-aware. Its "GPU memory" is one area that only
  * MPI_Pack, MPI_Unpack and the library's own allreduce can touch; anything else gets SIGSEGV. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stddef.h>
