@@ -143,7 +143,7 @@ void set_error(MPI_Fint* error, int code) {
 }  // namespace qpchain::pmpi
 
 // clang-format off
-#define BY_ADDRESS(unused, index) void* argument##index
+#define BY_ADDRESS(unused, index) void* argument##index  // NOLINT(bugprone-macro-parentheses)
 #define CONVERTING(symbol, Name, count) \
     QPCHAIN_EXPORT void symbol(QPCHAIN_LIST_##count(BY_ADDRESS, ), MPI_Fint* error) { \
         qpchain::pmpi::set_error(error, qpchain::pmpi::call_c(MPI_##Name, QPCHAIN_ARGUMENTS(count))); \

@@ -43,6 +43,7 @@ static inline void* find(void* _Atomic* known, const char* name) {
 }
 
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define WORD(unused, index) word argument##index
 #define WORDS(count) QPCHAIN_LIST_##count(WORD, )
 #define FORWARD(symbol, parameters, arguments) \
@@ -73,4 +74,5 @@ PLAIN(MPI_Init_thread, 4)
 QPCHAIN_FORTRAN_FUNCTIONS(IN_FORTRAN)
 QPCHAIN_FORTRAN_NAMES(PLAIN, init, 1)
 QPCHAIN_FORTRAN_NAMES(PLAIN, init_thread, 3)
+/* NOLINTEND(bugprone-macro-parentheses) */
 /* clang-format on */
