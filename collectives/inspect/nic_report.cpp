@@ -1,5 +1,7 @@
 #include "collectives/inspect/nic_report.hpp"
 
+#include <utility>
+
 #include "collectives/inspect/nic_model.hpp"
 #include "collectives/inspect/table.hpp"
 
