@@ -3,6 +3,7 @@ libengine_la_SOURCES = \
     engine/engine.cpp \
     engine/engine.hpp \
     engine/executor.hpp \
+    engine/fixed_members.hpp \
     engine/host/call_buffers.cpp \
     engine/host/call_buffers.hpp \
     engine/host/eager_message.hpp \

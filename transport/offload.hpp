@@ -21,6 +21,9 @@ class OffloadMemory {
 public:
     virtual ~OffloadMemory() = default;
 
+    // The program has given some of its pages back, so the device has others than the CPU.
+    virtual bool is_stale() { return false; }
+
     std::byte* data = nullptr;
     DeviceAddress local;
     DeviceAddress remote;

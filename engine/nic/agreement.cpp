@@ -42,15 +42,6 @@ std::uint64_t balance_of(const Chain& chain, Rank self) {
 
 }  // namespace
 
-Agreement::MembersCopy::MembersCopy(const Members& members)
-    : name_(members.name()), own_rank_(members.own_rank()) {
-    for (Rank rank = 0; rank < members.size(); ++rank) peers_.push_back(members.peer_of(rank));
-}
-
-Rank Agreement::MembersCopy::rank_of(PeerId peer) const {
-    return static_cast<Rank>(std::ranges::find(peers_, peer) - peers_.begin());
-}
-
 void Agreement::Ballot::merge(void* out, const void* left, const void* right, std::size_t count) {
     if (count == 0) return;
     Ballot merged;

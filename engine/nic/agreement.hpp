@@ -10,6 +10,7 @@
 
 #include <atomic>
 
+#include "engine/fixed_members.hpp"
 #include "engine/host/host_executor.hpp"
 #include "engine/nic/queue_set.hpp"
 
@@ -74,24 +75,6 @@ private:
         std::array<Vote, mechanisms.size()> votes{};
     };
 
-    // The communicator may be freed before the agreement ends.
-    class MembersCopy final : public Members {
-    public:
-        explicit MembersCopy(const Members& members);
-
-        std::string name() const override { return name_; }
-        bool errors_are_fatal() const override { return false; }
-        Rank own_rank() const override { return own_rank_; }
-        Rank size() const override { return static_cast<Rank>(peers_.size()); }
-        PeerId peer_of(Rank rank) const override { return peers_[static_cast<std::size_t>(rank)]; }
-        Rank rank_of(PeerId peer) const override;
-
-    private:
-        std::string name_;
-        Rank own_rank_;
-        std::vector<PeerId> peers_;
-    };
-
     void complete(Outcome outcome) noexcept override;
     bool take_step();
     void run(Step step, Chain chain, Kernel kernel, const Operands& operands);
@@ -107,7 +90,8 @@ private:
     void end(std::string reason);
 
     HostExecutor& host_;
-    MembersCopy members_;
+    // The communicator may be freed before the agreement ends.
+    FixedMembers members_;
     std::shared_ptr<Stream> stream_;
     Proposal proposal_;
     OffloadObserver& observer_;

@@ -35,7 +35,8 @@ void NicStream::start(NicPlan& plan, const Operands& operands, Completion& compl
     auto shared = std::static_pointer_cast<NicPlan>(plan.shared_from_this());
     waiting_.reserve(waiting_.size() + 1);
     const Collective collective = plan.traits.collective;
-    if (!has_proposed_) propose({collective, collective == Collective::barrier ? shared : nullptr});
+    if (!has_proposed_ && plan.needs_addresses)
+        propose({collective, collective == Collective::barrier ? shared : nullptr});
     waiting_.push({std::move(shared), operands, FloatModes::current(), &completion});
     ++state_.waiting_calls;
     make_ready();
@@ -44,7 +45,7 @@ void NicStream::start(NicPlan& plan, const Operands& operands, Completion& compl
 void NicStream::refuse(Collective collective, Outcome outcome, std::string cause) {
     waiting_.reserve(waiting_.size() + 1);
     refusals_.reserve(refusals_.size() + 1);
-    if (!has_proposed_) propose({.collective = collective, .objection = "its call has failed"});
+
     refusals_.push({collective, outcome, std::move(cause)});
     waiting_.push({});
     ++state_.waiting_calls;
@@ -82,9 +83,10 @@ void NicStream::settle() {
                           queues ? cat(" runs on the NIC, by ", name_of(queues->mechanism()))
                                  : " runs on the host: " + agreement->reason()));
     }
-    if (has_heard_of_drop_) return;
+    if (dropped_for_) return;
     if (agreement->has_failed() || (queues && must_tell_of_drop_)) {
         const Outcome outcome = agreement->has_failed() ? Outcome::peer_aborted : Outcome::mismatch;
+        dropped_for_ = outcome;
         return tell_all(members,
                         {.stream = key(),
                          .kind = Notice::Kind::dropped,
@@ -101,12 +103,32 @@ const WorkProgram* NicStream::program_of(const Call& call) const {
     return program ? &*program : nullptr;
 }
 
+// A rank that has refused the call, or makes a longer one, has not joined the agreement.
+bool NicStream::is_next_call_doomed() const {
+    const auto messages = stream_->unexpected.find(stream_->next_sequence);
+    return messages != stream_->unexpected.end() &&
+           std::ranges::any_of(messages->second, [this](const UnexpectedMessage& message) {
+               return message.envelope.message_kind() == MessageKind::abort ||
+                      !waiting_.front().plan->is_same_call(message.envelope);
+           });
+}
+
+void NicStream::refuse_next(const Refusal& refusal) {
+    must_tell_of_drop_ = true;
+    drop_queues(refusal.outcome, refusal.cause);
+    state_.host.refuse(*stream_, refusal.collective, refusal.outcome, refusal.cause);
+}
+
 bool NicStream::launch_next(Caller caller) {
     if (waiting_.empty()) return false;
     const Call& next = waiting_.front();
-    // A refusal does not wait for the agreement, since its communicator may be freed at once.
-    if (next.plan ? is_agreeing() : has_posted_calls()) return false;
-    const bool is_for_nic = next.plan && program_of(next) != nullptr;
+    const bool is_persistent = stream_->form == Form::persistent;
+    if (next.plan && is_agreeing() && (next.plan->needs_addresses || is_persistent) &&
+        !is_next_call_doomed())
+        return false;
+    if (!next.plan && has_posted_calls()) return false;
+    const bool is_stale = queues_ && queues_->has_stale_buffer();
+    const bool is_for_nic = next.plan && program_of(next) != nullptr && !is_stale;
     if (is_for_nic && posted_.size() == queues_->window()) return false;
     if (!is_for_nic && caller != Caller::application) {
         make_ready();
@@ -114,14 +136,18 @@ bool NicStream::launch_next(Caller caller) {
     }
     if (is_for_nic) {
         post(next);
-    } else if (next.plan) {
-        run_on_host(next);
-    } else {
-        const Refusal& refusal = refusals_.front();
-        must_tell_of_drop_ = true;
-        drop_queues(refusal.outcome, refusal.cause);
-        state_.host.refuse(*stream_, refusal.collective, refusal.outcome, refusal.cause);
+    } else if (!next.plan) {
+        refuse_next(refusals_.front());
         refusals_.pop();
+    } else if (is_stale || (is_persistent && dropped_for_)) {
+        const Outcome outcome = is_stale ? Outcome::bad_arguments : *dropped_for_;
+        refuse_next(
+            {next.plan->traits.collective, outcome,
+             is_stale ? "has unmapped pages of a buffer that the request keeps pinned for the NIC"
+                      : "starts a request that has failed on the NIC before"});
+        state_.ended.push({next.completion, outcome});
+    } else {
+        run_on_host(next);
     }
     waiting_.pop();
     --state_.waiting_calls;
@@ -298,8 +324,9 @@ void NicStream::on_notice(const Endpoint& endpoint, Bytes notice) {
         closed_peers_[endpoint.peer()] = head->calls;
         return;
     }
-    has_heard_of_drop_ = true;
-    fail_for_peer(endpoint, static_cast<Outcome>(head->outcome), text_of(notice), &*head);
+    const auto theirs = static_cast<Outcome>(head->outcome);
+    dropped_for_ = theirs == Outcome::mismatch ? theirs : Outcome::peer_aborted;
+    fail_for_peer(endpoint, theirs, text_of(notice), &*head);
 }
 
 void NicStream::fail(Outcome outcome, const std::string& cause) {
@@ -338,6 +365,7 @@ void NicStream::fail_for_peer(const Endpoint& endpoint, Outcome theirs, std::str
 void NicStream::drop_queues(Outcome outcome, std::string_view cause, const Notice* heard) {
     if (!queues_) return;
     queues_.reset();
+    dropped_for_ = outcome;
     make_ready();
     if (is_closed_) return;
     std::array<std::uint32_t, WorkProgram::window> failed{};
@@ -371,7 +399,7 @@ void NicStream::tell_all(const Members& members, const Notice& notice,
 // The peers learn of it from their endpoints, which all fail.
 void NicStream::abort() noexcept {
     queues_.reset();
-    has_heard_of_drop_ = true;
+    dropped_for_ = Outcome::out_of_memory;
     while (!posted_.empty()) end_oldest(Outcome::out_of_memory);
     drop_waiting_calls();
     make_ready();

@@ -5,7 +5,8 @@
 // the stream's next number, on the NIC or on the host, so the host's probes and aborts find it.
 //
 // A waiting queue can only be cancelled by destroying it. So after any failure all ranks drop their
-// queues, the calls on them fail, and later calls run on the host.
+// queues, and the calls on them fail. Later nonblocking calls run on the host. Later starts of a
+// request fail, since a rank with nothing to send may have finished them already.
 #pragma once
 
 #include "engine/nic/agreement.hpp"
@@ -38,7 +39,7 @@ public:
     ~NicStream() override;
 
     // These three throw std::bad_alloc only before they have changed anything. advance() must
-    // follow. A nonblocking stream proposes by itself, at its first call.
+    // follow. A nonblocking stream proposes by itself, at its first call that has a program.
     void propose(Agreement::Proposal proposal);
     void start(NicPlan& plan, const Operands& operands, Completion& completion);
     void refuse(Collective collective, Outcome outcome, std::string cause);
@@ -99,7 +100,9 @@ private:
     const Endpoint& endpoint_of(Rank rank) const;
     const WorkProgram* program_of(const Call& call) const;
     void settle();
+    bool is_next_call_doomed() const;
     bool launch_next(Caller caller);
+    void refuse_next(const Refusal& refusal);
     void post(Call call);
     void run_on_host(const Call& call);
     void run_tasks(const Call& call, const std::vector<TaskId>& tasks) const;
@@ -132,9 +135,10 @@ private:
     Fifo<Call> posted_;
     std::uint64_t calls_posted_ = 0;
     bool has_proposed_ = false;
-    // Whatever the ranks agree on, this one or another has already given up the NIC.
+    // Whatever the ranks agree on, this one has already given up the NIC.
     bool must_tell_of_drop_ = false;
-    bool has_heard_of_drop_ = false;
+    // Why the queues are gone, or will never be used.
+    std::optional<Outcome> dropped_for_;
     bool is_ready_ = false;
     bool is_closed_ = false;
 

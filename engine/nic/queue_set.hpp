@@ -74,6 +74,10 @@ public:
     // What has come with the peer's message, if calls go through slots.
     std::optional<Envelope> header_from(Rank peer, std::uint64_t call) const;
 
+    bool has_stale_buffer() const {
+        return std::ranges::any_of(buffers_,
+                                   [](const auto& buffer) { return buffer && buffer->is_stale(); });
+    }
     // For when no call is posted, and none will be. The queues stay, to answer their peers.
     void release_buffers() { buffers_ = {}; }
 

@@ -199,6 +199,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
     context.context.num_comp_vectors = 1;
     context.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
     install_completion_calls(context);
+    install_domain_calls(context);
     install_receive_calls(context);
     install_queue_pair_calls(context);
     install_posting_calls(context);

@@ -55,7 +55,8 @@ const char* fault_in_access(const MemoryRegion* region, ibv_pd* domain, std::uin
     if (!region || key != (access & remote_access ? region->rkey : region->lkey)) {
         return "is no such key";
     }
-    if (region->pd != domain) return "belongs to another protection domain";
+    if (region->pd != domain && region->pd != model_of(domain).within)
+        return "belongs to another protection domain";
     if ((region->access & access) != access) return "lacks the access right";
     if (address < region->base || bytes > region->length ||
         address - region->base > region->length - bytes) {
@@ -65,6 +66,35 @@ const char* fault_in_access(const MemoryRegion* region, ibv_pd* domain, std::uin
 }
 
 }  // namespace
+
+void install_domain_calls(Context& context) {
+    if (!context.device->is(Family::mlx5)) return;
+    context.alloc_td = [](ibv_context* owner, ibv_td_init_attr*) -> ibv_td* {
+        const auto lock = lock_fabric();
+        if (injected_failure(Call::alloc_pd)) return nullptr;
+        auto& domain = create_object<ThreadDomain>();
+        domain.context = owner;
+        ++context_of(owner).users;
+        return &domain;
+    };
+    context.dealloc_td = [](ibv_td* handle) {
+        const auto lock = lock_fabric();
+        auto& domain = static_cast<ThreadDomain&>(*handle);
+        if (const int error = check_destroyable("ibv_dealloc_td", &domain, domain)) return error;
+        --context_of(domain.context).users;
+        fabric().objects.erase(&domain);
+        return 0;
+    };
+    context.alloc_parent_domain = [](ibv_context* owner, ibv_parent_domain_init_attr* parts) {
+        ibv_pd* made = ibv_alloc_pd(owner);
+        if (!made) return made;
+        const auto lock = lock_fabric();
+        ProtectionDomain& domain = model_of(made);
+        ++(domain.within = &model_of(parts->pd))->users;
+        ++(domain.thread_domain = static_cast<ThreadDomain*>(parts->td))->users;
+        return made;
+    };
+}
 
 std::uint64_t Segments::bytes() const {
     std::uint64_t total = 0;
@@ -162,6 +192,10 @@ int ibv_dealloc_pd(ibv_pd* pd) {
     ProtectionDomain& domain = model_of(pd);
     if (const int error = check_destroyable("ibv_dealloc_pd", &domain, domain)) return error;
     --context_of(domain.context).users;
+    if (domain.within) {
+        --domain.within->users;
+        --domain.thread_domain->users;
+    }
     fabric().objects.erase(&domain);
     return 0;
 }

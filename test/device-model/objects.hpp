@@ -98,7 +98,13 @@ struct Context : verbs_context, Dependents {
     std::vector<QueuePair*> direct_queue_pairs;
 };
 
-struct ProtectionDomain : ibv_pd, Dependents {};
+struct ThreadDomain : ibv_td, Dependents {};
+
+// A parent domain has both of these, and protects as the first does.
+struct ProtectionDomain : ibv_pd, Dependents {
+    ProtectionDomain* within = nullptr;
+    ThreadDomain* thread_domain = nullptr;
+};
 
 struct MemoryRegion : ibv_mr, Dependents {
     unsigned access = 0;
@@ -368,6 +374,7 @@ int resolve(Device& device, const ibv_ah_attr& address, Port*& destination);
 bool packets_cross(const Port& from, const Port& to, std::uint64_t packet_bytes);
 
 // memory.cpp
+void install_domain_calls(Context& context);
 // Where `bytes` at `address` lie, if `key` grants `access` to them in `domain`. Otherwise null, and
 // a violation by `user`.
 std::byte* translate(const QueuePair& user, ibv_pd* domain, std::uint32_t key,

@@ -196,6 +196,16 @@ TEST_CASE(any_mixture_of_calls_is_right_with_the_nic_on) {
     });
 }
 
+TEST_CASE(gates_can_be_posted_straight_into_an_mlx5_ring) {
+    on_nics(verbs_test::mode_named("mlx5"), 3, 14, [](Cluster&, Schedule& schedule) {
+        Exercise& request =
+            add_request(schedule, {.collective = Collective::alltoall, .bytes = 64}, 3, 3);
+        schedule.run();
+        expect_calls(request, Mechanism::gate, 3);
+        EXPECT_EQUAL(model::counts().direct_requests, model::counts().work_requests);
+    });
+}
+
 TEST_CASE(a_waiting_request_holds_up_no_other) {
     with_each_mechanism([](const Mode& mode, Mechanism mechanism) {
         on_nics(mode, 3, 4, [&](Cluster& cluster, Schedule& schedule) {
@@ -349,26 +359,32 @@ TEST_CASE(a_mismatched_call_fails_with_the_hosts_message) {
                                    Fault{Form::nonblocking, longer(24), "has 24"},
                                    Fault{Form::nonblocking, longer(40'000), "has 40000"},
                                    Fault{Form::nonblocking, own_root, "has root 2"}}) {
-            on_nics(mode, 3, 8,
-                    [&](Cluster& cluster, Schedule& schedule) {
-                        Series& series = schedule.add_series(fault.form);
-                        std::vector<Call> calls = calls_of(Collective::bcast, 16, 3);
-                        fault.change(calls[2]);
-                        Exercise& wrong = schedule.add(series, calls);
-                        run_patiently(schedule, [&] { return schedule.is_finished(); });
-                        expect_text(cluster.printed(), "mismatch in ");
-                        expect_text(cluster.printed(), fault.text);
-                        EXPECT(wrong[2].outcome() == Outcome::mismatch);
-                        expect_quiet_end(schedule);
-                        if (fault.form == Form::persistent) return;
-                        Exercise& next = schedule.add(series, calls_of(Collective::bcast, 16, 3));
-                        run_patiently(schedule, [&] { return schedule.is_finished(); });
-                        schedule.verify();
-                        for (Rank rank = 0; rank < 3; ++rank)
-                            EXPECT(next[rank].outcome() == Outcome::success);
-                        expect_calls(next, std::nullopt, 1);
-                    },
-                    {}, {.probe_ms = 1});
+            for (const std::uint64_t seed : {0U, 1U})
+                on_nics(mode, 3, seed,
+                        [&](Cluster& cluster, Schedule& schedule) {
+                            Series& series = schedule.add_series(fault.form);
+                            std::vector<Call> calls = calls_of(Collective::bcast, 16, 3);
+                            fault.change(calls[2]);
+                            const bool has_queues = fault.form == Form::nonblocking && seed == 0;
+                            if (has_queues)
+                                schedule.add(series, calls_of(Collective::bcast, 16, 3));
+                            schedule.run();
+                            Exercise& wrong = schedule.add(series, calls);
+                            run_patiently(schedule, [&] { return schedule.is_finished(); });
+                            expect_text(cluster.printed(), "mismatch in ");
+                            expect_text(cluster.printed(), fault.text);
+                            EXPECT(wrong[2].outcome() == Outcome::mismatch);
+                            expect_quiet_end(schedule);
+                            if (fault.form == Form::persistent) return;
+                            Exercise& next =
+                                schedule.add(series, calls_of(Collective::bcast, 16, 3));
+                            run_patiently(schedule, [&] { return schedule.is_finished(); });
+                            schedule.verify();
+                            for (Rank rank = 0; rank < 3; ++rank)
+                                EXPECT(next[rank].outcome() == Outcome::success);
+                            if (has_queues) expect_calls(next, std::nullopt, 1);
+                        },
+                        {}, {.probe_ms = 1});
         }
     });
 }
@@ -432,6 +448,37 @@ TEST_CASE(a_silent_peer_is_reported_and_a_dead_one_fails_the_call) {
                 expect_quiet_end(schedule);
             },
             {}, {.stall_seconds = 1});
+    });
+}
+
+TEST_CASE(a_request_whose_pages_have_gone_fails_at_every_start) {
+    verbs_test::ManualWatcher* watcher = nullptr;
+    on_nics(
+        mode_with(Mechanism::gate), 2, 12,
+        [&](Cluster& cluster, Schedule& schedule) {
+            Exercise& request =
+                add_request(schedule, {.collective = Collective::allgather, .bytes = 64 * KiB}, 2);
+            schedule.run();
+            watcher->release(request[1].receive_buffer() + 8 * KiB, 1);
+            for (const char* cause :
+                 {"has unmapped pages of a buffer", "has failed on the NIC before"}) {
+                for (const Rank rank : {1, 0}) request[rank].start();
+                schedule.run_until(
+                    [&] { return !request[0].is_running() && !request[1].is_running(); });
+                expect_text(cluster[1].printed(), cause);
+                EXPECT(request[0].outcome() != Outcome::success &&
+                       request[1].outcome() != Outcome::success);
+                expect_quiet_end(schedule);
+            }
+        },
+        [&](verbs_test::Setup& setup) { watcher = &setup.watcher; });
+}
+
+TEST_CASE(long_nonblocking_calls_take_no_queues) {
+    on_nics(mode_with(Mechanism::gate), 3, 13, [](Cluster&, Schedule& schedule) {
+        schedule.add(schedule.add_series(Form::nonblocking), calls_of(Collective::bcast, 5000, 3));
+        schedule.run();
+        EXPECT_EQUAL(model::counts().objects, 0);
     });
 }
 

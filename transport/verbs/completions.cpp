@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "transport/verbs/names.hpp"
 #include "transport/verbs/vendors.hpp"
@@ -16,6 +17,8 @@ namespace {
 constexpr std::uint32_t first_queue_entries = 1023;
 constexpr std::uint32_t polls_between_event_reads = 1024;
 constexpr std::uint64_t milliseconds_between_port_checks = 100;
+// More than a process can have queues.
+constexpr std::uint32_t listener_places = 1U << 24;
 
 void watch_descriptor(int set, int descriptor) {
     epoll_event readable{};
@@ -29,13 +32,21 @@ void watch_descriptor(int set, int descriptor) {
 
 }  // namespace
 
-Listener::Listener(Completions& completions)
-    : hub_(completions), number_(static_cast<std::uint32_t>(completions.listeners_.size())) {
-    hub_.listeners_.push_back(this);
+Listener::Listener(Completions& completions) : hub_(completions) {
+    if (hub_.free_numbers_.empty()) {
+        // So that a destructor need not allocate.
+        hub_.free_numbers_.reserve(std::bit_ceil(hub_.listeners_.size() + 1));
+        hub_.listeners_.push_back(nullptr);
+        hub_.free_numbers_.push_back(static_cast<std::uint32_t>(hub_.listeners_.size() - 1));
+    }
+    number_ = hub_.free_numbers_.back();
+    hub_.free_numbers_.pop_back();
+    hub_.listeners_[number_ % listener_places] = this;
 }
 
 Listener::~Listener() {
-    hub_.listeners_[number_] = nullptr;
+    hub_.listeners_[number_ % listener_places] = nullptr;
+    hub_.free_numbers_.push_back(number_ + listener_places);
 }
 
 bool breaks(const ibv_async_event& event, const ibv_qp* pair) {
@@ -131,9 +142,10 @@ bool Completions::empty_out(CompletionQueue& queue, bool draining) {
 
 void Completions::deliver(const ibv_wc& completion) {
     const std::uint64_t number = completion.wr_id >> 32;
-    if (number < listeners_.size() && listeners_[number] != nullptr) {
-        listeners_[number]->on_completion(completion, static_cast<std::uint32_t>(completion.wr_id));
-    }
+    const std::size_t place = number % listener_places;
+    Listener* listener = place < listeners_.size() ? listeners_[place] : nullptr;
+    if (listener != nullptr && listener->number_ == number)
+        listener->on_completion(completion, static_cast<std::uint32_t>(completion.wr_id));
 }
 
 // A flush is only an effect. The error behind it may be in another queue, and must be heard first.

@@ -57,8 +57,8 @@ private:
 
 class Completions;
 
-// The owner of a work queue. Its requests carry its number, which is never reused, so a late
-// completion cannot reach freed memory.
+// The owner of a work queue. Its requests carry its number, which changes when its place is
+// reused, so a late completion can reach neither freed memory nor the next owner.
 class Listener : Immovable {
 public:
     explicit Listener(Completions& completions);
@@ -81,6 +81,8 @@ protected:
 private:
     Completions& hub_;
     std::uint32_t number_;
+
+    friend class Completions;
 };
 
 // True if the event says that `pair` has gone into error.
@@ -125,7 +127,9 @@ private:
     Handle<ibv_comp_channel> channel_;
     FileDescriptor wake_;  // readable when the channel or the device's event queue is
     std::vector<std::unique_ptr<CompletionQueue>> queues_;
+    // By the low bits of their numbers.
     std::vector<Listener*> listeners_;
+    std::vector<std::uint32_t> free_numbers_;
     std::vector<ibv_wc> flushes_;  // held back within a poll
     std::uint32_t polls_ = 0;
     std::uint64_t last_tick_ = 0;

@@ -13,6 +13,7 @@ struct Release {
     void operator()(ibv_device** list) const { ibv_free_device_list(list); }
     void operator()(ibv_context* context) const { ibv_close_device(context); }
     void operator()(ibv_pd* domain) const { ibv_dealloc_pd(domain); }
+    void operator()(ibv_td* domain) const { ibv_dealloc_td(domain); }
     void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
     void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
     void operator()(ibv_cq* queue) const { ibv_destroy_cq(queue); }

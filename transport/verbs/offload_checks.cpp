@@ -183,10 +183,15 @@ std::string teardown_cancels(OffloadDevice& device, bool waits_on_data, const Po
 
 }  // namespace
 
-void check_wait_on_data(OffloadDevice& device) {
+std::string fault_in_wait_on_data(OffloadDevice& device) {
     Loopback ends(device, true, 1 * KiB);
-    flag_holds_and_releases(ends, 1ms);
-    counter_holds_and_releases(ends, 1ms);
+    try {
+        flag_holds_and_releases(ends, 1ms);
+        counter_holds_and_releases(ends, 1ms);
+        return {};
+    } catch (const Error& fault) {
+        return fault.what();
+    }
 }
 
 std::vector<OffloadCheck> gate_checks() {

@@ -12,7 +12,8 @@ namespace qpchain::verbs {
 inline constexpr std::string_view failed_loopback_test = "wait-on-data has failed its test";
 
 // What the NIC executor relies on. It takes a few milliseconds, and precedes every first use.
-void check_wait_on_data(OffloadDevice& device);
+// Returns the fault, if any, and throws only if it cannot have its queues or memory.
+std::string fault_in_wait_on_data(OffloadDevice& device);
 
 struct OffloadCheck {
     std::string_view name;

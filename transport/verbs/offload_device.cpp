@@ -30,14 +30,19 @@ private:
 class PinnedBuffer final : public OffloadMemory {
 public:
     PinnedBuffer(RegistrationCache& cache, std::uint64_t& pinned, Bytes memory, int access)
-        : share_(pinned, round_up(memory.size(), page_size())), region_(cache.pin(memory, access)) {
+        : share_(pinned, round_up(memory.size(), page_size())),
+          watch_(cache, memory),
+          region_(cache.pin(memory, access)) {
         data = const_cast<std::byte*>(memory.data());
         local = address_with(data, region_->lkey);
         remote = address_with(data, region_->rkey);
     }
 
+    bool is_stale() override { return watch_.has_seen_release(); }
+
 private:
     Share share_;
+    RegistrationCache::Watch watch_;
     Handle<ibv_mr> region_;
 };
 
@@ -59,17 +64,36 @@ std::string VerbsOffloadDevice::wait_refusal() {
     if (device.limits().atomic_cap == IBV_ATOMIC_NONE)
         return wait_refusal_.emplace(device.name() + " has no atomics in the host's byte order");
     try {
-        check_wait_on_data(*this);
-        return wait_refusal_.emplace();
-    } catch (const Error& error) {
+        const std::string fault = fault_in_wait_on_data(*this);
         return wait_refusal_.emplace(
-            cat(failed_loopback_test, " on ", device.name(), ": ", error.what()));
+            fault.empty() ? "" : cat(failed_loopback_test, " on ", device.name(), ": ", fault));
+    } catch (const Error& shortage) {
+        // It may have passed by the next request.
+        return shortage.what();
     }
 }
 
 // Some devices misread a length of 2 GiB.
 std::uint64_t VerbsOffloadDevice::longest_write() const {
     return std::min<std::uint64_t>(resources_.device.port().attributes.max_msg_sz, GiB);
+}
+
+// A doorbell register has two halves that must be written in turn, and the library keeps its own
+// count. So if it posts the endpoints' requests, queues that are posted directly need a register of
+// their own, which a thread domain gives.
+ibv_pd* VerbsOffloadDevice::domain_for_direct_posting() {
+    const Device& device = resources_.device;
+    if (resources_.posting == VerbsPosting::mlx5) return device.domain();
+    if (parent_domain_) return parent_domain_.get();
+    ibv_td_init_attr plain{};
+    thread_domain_.reset(ibv_alloc_td(device.context(), &plain));
+    if (!thread_domain_) throw device.failure("ibv_alloc_td", errno);
+    ibv_parent_domain_init_attr parts{};
+    parts.pd = device.domain();
+    parts.td = thread_domain_.get();
+    parent_domain_.reset(ibv_alloc_parent_domain(device.context(), &parts));
+    if (!parent_domain_) throw device.failure("ibv_alloc_parent_domain", errno);
+    return parent_domain_.get();
 }
 
 // Half of the budget is always left for the endpoints.
@@ -86,8 +110,10 @@ std::unique_ptr<OffloadQueue> VerbsOffloadDevice::create_queue(const QpAttribute
         throw Error(cat("gated queue pairs may take only half of its budget of ",
                         budget.queue_pairs, ": ", budget.reason));
     }
-    return std::make_unique<VerbsOffloadQueue>(resources_, queues_, attributes, waits_on_data,
-                                               observer);
+    const bool posts_directly = waits_on_data || resources_.posting == VerbsPosting::mlx5;
+    return std::make_unique<VerbsOffloadQueue>(
+        resources_, queues_, attributes, posts_directly ? domain_for_direct_posting() : nullptr,
+        observer);
 }
 
 void VerbsOffloadDevice::require_room_for(std::size_t bytes) const {
@@ -108,6 +134,8 @@ std::unique_ptr<OffloadMemory> VerbsOffloadDevice::allocate(std::size_t bytes) {
 
 std::unique_ptr<OffloadMemory> VerbsOffloadDevice::pin(Bytes memory, Access access) {
     require_room_for(round_up(memory.size(), page_size()));
+    // What was released earlier is not these pages.
+    resources_.cache.drop_released();
     const int flags =
         access == Access::remote_write ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
     return std::make_unique<PinnedBuffer>(resources_.cache, pinned_bytes_, memory, flags);

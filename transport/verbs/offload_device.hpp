@@ -20,9 +20,12 @@ public:
     void poll() override { resources_.completions.poll(); }
 
 private:
+    ibv_pd* domain_for_direct_posting();
     void require_room_for(std::size_t bytes) const;
 
     Resources& resources_;
+    Handle<ibv_td> thread_domain_;
+    Handle<ibv_pd> parent_domain_;
     std::optional<std::string> wait_refusal_;
     std::uint64_t queues_ = 0;
     std::uint64_t pinned_bytes_ = 0;

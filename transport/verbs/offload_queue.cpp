@@ -17,7 +17,7 @@ constexpr std::uint32_t receive_index = 1U << 31;
 }  // namespace
 
 VerbsOffloadQueue::VerbsOffloadQueue(Resources& resources, std::uint64_t& queues_alive,
-                                     const QpAttributes& attributes, bool waits_on_data,
+                                     const QpAttributes& attributes, ibv_pd* direct_domain,
                                      OffloadObserver* observer)
     : Listener(resources.completions),
       resources_(resources),
@@ -25,7 +25,7 @@ VerbsOffloadQueue::VerbsOffloadQueue(Resources& resources, std::uint64_t& queues
       claim_(resources.budget->take()),
       observer_(observer),
       attributes_(attributes),
-      send_lease_(resources.completions.lease(attributes.send_depth, waits_on_data)),
+      send_lease_(resources.completions.lease(attributes.send_depth, direct_domain != nullptr)),
       receive_lease_(resources.completions.lease(attributes.receive_depth)),
       receives_(attributes.receive_depth) {
     Device& device = resources.device;
@@ -39,11 +39,14 @@ VerbsOffloadQueue::VerbsOffloadQueue(Resources& resources, std::uint64_t& queues
     shape.recv_cq = receive_lease_.handle();
     shape.cap.max_recv_wr = attributes.receive_depth;
     shape.cap.max_recv_sge = 1;
-    shape.cap.max_inline_data = waits_on_data ? sizeof(std::uint64_t) : 0;
+    if (direct_domain != nullptr) {
+        shape.pd = direct_domain;
+        shape.cap.max_inline_data = sizeof(std::uint64_t);
+    }
     ibv_qp_init_attr_ex granted = shape;
     pair_.reset(ibv_create_qp_ex(device.context(), &granted));
     if (!pair_) throw device.pinning_failure("ibv_create_qp", errno);
-    if (waits_on_data) {
+    if (direct_domain != nullptr) {
         auto direct =
             own_mlx5_sends(pair_.get(), shape.cap, send_lease_.queue(), resources.doorbell_halves);
         waiting_ = direct.get();
@@ -51,9 +54,10 @@ VerbsOffloadQueue::VerbsOffloadQueue(Resources& resources, std::uint64_t& queues
     } else {
         poster_ = classic_poster(pair_.get());
     }
+    const bool has_atomics = device.limits().atomic_cap != IBV_ATOMIC_NONE;
     initialize(device, pair_.get(),
                IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                   (waits_on_data ? IBV_ACCESS_REMOTE_ATOMIC : 0));
+                   (has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0));
     for (std::size_t i = 0; i < receives_.size(); ++i) {
         receives_[i].wr_id = work_id(receive_index);
         if (i > 0) receives_[i - 1].next = &receives_[i];

@@ -23,8 +23,9 @@ private:
 
 class VerbsOffloadQueue final : public OffloadQueue, Listener {
 public:
+    // With `direct_domain`, it is made there and posted straight into its ring.
     VerbsOffloadQueue(Resources& resources, std::uint64_t& queues_alive,
-                      const QpAttributes& attributes, bool waits_on_data,
+                      const QpAttributes& attributes, ibv_pd* direct_domain,
                       OffloadObserver* observer);
     ~VerbsOffloadQueue() override;
 

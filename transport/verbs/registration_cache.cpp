@@ -79,6 +79,11 @@ void RegistrationCache::on_release(void* context, const void* address, std::size
 
 void RegistrationCache::drop_released() {
     released_.drain([this](std::uintptr_t begin, std::uintptr_t end) {
+        for (Watch* watch : watches_) {
+            const auto first = reinterpret_cast<std::uintptr_t>(watch->memory_.data());
+            if (begin != 0 && begin < first + watch->memory_.size() && first < end)
+                watch->has_seen_release_ = true;
+        }
         for (Index& index : indexes_) {
             const auto beyond = index.lower_bound(end);
             while (beyond != index.begin() &&

@@ -81,6 +81,30 @@ public:
     // Unpins what the application has released.
     void drop_released();
 
+    // Learns whether pages that were pinned outside the cache have been released. It misses that if
+    // there is no watcher, or if that can only say that any page may have gone.
+    class Watch : Immovable {
+    public:
+        Watch(RegistrationCache& cache, Bytes memory)
+            : cache_(cache),
+              memory_(memory),
+              place_(cache.watches_.insert(cache.watches_.end(), this)) {}
+        ~Watch() { cache_.watches_.erase(place_); }
+
+        bool has_seen_release() const {
+            cache_.drop_released();
+            return has_seen_release_;
+        }
+
+    private:
+        friend class RegistrationCache;
+
+        RegistrationCache& cache_;
+        Bytes memory_;
+        std::list<Watch*>::iterator place_;
+        bool has_seen_release_ = false;
+    };
+
     // Any live registration, cached or not; null if there is none.
     std::shared_ptr<Registration> find(std::uint32_t key) const;
     // Ends the device's access at once, though references remain.
@@ -116,6 +140,7 @@ private:
     std::uintptr_t page_bytes_;
     std::uint64_t cached_bytes_ = 0;
     std::unordered_map<std::uint32_t, Registration*> live_;
+    std::list<Watch*> watches_;
     Entries entries_;               // the least recently used first
     std::array<Index, 2> indexes_;  // one for each Access
     ReleasedPages released_{page_bytes_};

@@ -71,6 +71,7 @@ public:
     void verify() const;
     // Whether the receive buffer holds the result, even if no end has been announced.
     bool has_result() const;
+    const std::byte* receive_buffer() const { return receive_.data(); }
 
     Call call;
     CallTraits traits;
