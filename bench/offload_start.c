@@ -1,8 +1,10 @@
 /* offload_start COLLECTIVE BYTES STARTS SPIN_SECONDS
  *
  * Starts one persistent collective again and again. In each round the last rank starts first and
- * then computes for SPIN_SECONDS. Rank 0 prints the median time from its own start to its end. */
+ * then computes for SPIN_SECONDS. Rank 0 prints the median time from its own start to its end.
+ * With no spin it also counts its instructions in MPI_Start, by single-stepping (x86-64 only). */
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,20 @@
 #else
 #define PERSISTENT(name) MPI_##name##_init
 #endif
+
+static volatile sig_atomic_t instructions;
+
+static void count_instruction(int signal) {
+    (void)signal;
+    instructions = instructions + 1;
+}
+
+static void start(MPI_Request* request, int is_counted) {
+    const unsigned long long trap_flag = is_counted ? 0x100 : 0;
+    __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() | trap_flag);
+    MPI_Start(request);
+    __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() & ~trap_flag);
+}
 
 static int by_value(const void* left, const void* right) {
     const double difference = *(const double*)left - *(const double*)right;
@@ -58,6 +74,7 @@ int main(int argc, char** argv) {
     const int last = size - 1;
     MPI_Request request = make_request(argv[1], send, receive, (int)(bytes / sizeof(int)), last);
 
+    signal(SIGTRAP, count_instruction);
     /* Round -1 connects. */
     for (long round = -1; round < starts; round++) {
         /* Point-to-point, so that qpchain counts only the collective. */
@@ -68,7 +85,7 @@ int main(int argc, char** argv) {
         }
         if (rank != last) MPI_Recv(NULL, 0, MPI_INT, last, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         const double began = MPI_Wtime();
-        MPI_Start(&request);
+        start(&request, rank == 0 && spin == 0 && round >= 0);
         for (int other = 0; rank == last && other < last; other++)
             MPI_Send(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD);
         while (rank == last && round >= 0 && MPI_Wtime() < began + spin) {
@@ -77,7 +94,8 @@ int main(int argc, char** argv) {
         if (round >= 0) times[round] = MPI_Wtime() - began;
     }
     qsort(times, (size_t)starts, sizeof *times, by_value);
-    if (rank == 0) printf("waited_ms=%.1f\n", 1e3 * times[starts / 2]);
+    if (rank == 0)
+        printf("waited_ms=%.1f instructions=%d\n", 1e3 * times[starts / 2], instructions);
     MPI_Request_free(&request);
     free(times);
     free(receive);
