@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -I$(top_srcdir) $(VERBS_CFLAGS) $(UCX_CFLAGS) $(HWLOC_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CPPFLAGS = -I$(top_srcdir) $(VERBS_CFLAGS) $(UCX_CFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS) \
+    $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=gnu11 $(WARNING_FLAGS) -fvisibility=hidden -pthread
 # Fused multiply-add would make a product's bits depend on the CPU that computed it. Reading two
 # fields in one vector load stalls the fast path until the stores that wrote them have drained.

@@ -27,6 +27,8 @@ QPCHAIN_VERBS
 QPCHAIN_UCX
 AC_SEARCH_LIBS([dlopen], [dl])
 QPCHAIN_NEED_MODULE([HWLOC], [hwloc >= 2.0], [hwloc], [libhwloc-dev], [hwloc-devel])
+QPCHAIN_NEED_MODULE([JSON], [nlohmann_json >= 3.9], [nlohmann-json], [nlohmann-json3-dev],
+    [json-devel])
 
 AC_ARG_ENABLE([tests],
     [AS_HELP_STRING([--disable-tests], [build without the tests, which need CMocka])])

@@ -61,6 +61,10 @@ void qpchain_close_board_file(void);
 int qpchain_job_begin(const struct qpchain_process* process);
 /* Stops the job if those two have met a malformed parameter. */
 void qpchain_stop_if_misconfigured(void);
+/* Collective on the job. */
+void qpchain_job_write_profile(void);
+/* After a blocking call that was passed down has returned `result`, which this returns. */
+int qpchain_end_passed_call(int result);
 /* Returns when every process that this one has had OOB messages with has called it too. */
 void qpchain_job_disconnect(void);
 /* While the PML is still open. */

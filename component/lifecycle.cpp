@@ -153,13 +153,23 @@ int qpchain_job_begin(const qpchain_process* process) {
         }
         if (process->rank == 0) qpchain::warn_of_unknown_parameters(qpchain::all_parameters());
         current_job = new qpchain::Job(*process, std::move(settings), std::move(agreed));
-        current_job->bad_parameter = std::move(refusal);
+        current_job->bad_parameter =
+            refusal.empty() ? current_job->context.output_fault() : refusal;
     });
 }
 
 void qpchain_stop_if_misconfigured(void) {
     if (!current_job->bad_parameter.empty())
         current_job->library.stop_job(current_job->bad_parameter);
+}
+
+void qpchain_job_write_profile(void) {
+    without_exceptions([] { current_job->context.write_profile(); });
+}
+
+int qpchain_end_passed_call(int result) {
+    qpchain::Profiler::end_passed_call();
+    return result;
 }
 
 void qpchain_job_disconnect(void) {

@@ -7,6 +7,8 @@ libsettings_la_SOURCES = \
     core/mca_values.cpp \
     core/mca_values.hpp \
     core/priority.hpp \
+    core/profile/profile.cpp \
+    core/profile/profile.hpp \
     core/settings.cpp \
     core/settings.hpp \
     core/thread_placement.cpp \
@@ -31,6 +33,17 @@ libcore_la_SOURCES = \
     core/plan_cache.hpp \
     core/process_group.cpp \
     core/process_group.hpp \
+    core/profile/call_kind.hpp \
+    core/profile/conference.cpp \
+    core/profile/conference.hpp \
+    core/profile/lateness.cpp \
+    core/profile/lateness.hpp \
+    core/profile/profiler.cpp \
+    core/profile/profiler.hpp \
+    core/profile/team_profile.cpp \
+    core/profile/team_profile.hpp \
+    core/profile/trace.cpp \
+    core/profile/trace.hpp \
     core/report.cpp \
     core/report.hpp \
     core/request.hpp \

@@ -46,6 +46,14 @@ Context::Context(MpiLibrary& library, const qpchain_process& process, Settings s
     }
     // The sooner the better: until then, the others reach this process by queue pairs.
     join_board(Engine::Guard(engine_));
+    const ProfileOptions& profiling = settings_.profiling;
+    if (profiling.profile.empty() && profiling.trace.empty()) return;
+    try {
+        profiler_ =
+            std::make_unique<Profiler>(engine_, library, profiling, process.rank, process.job_size);
+    } catch (const Error& error) {
+        output_fault_ = error.what();
+    }
 }
 
 NetworkSetup Context::network_setup(std::string agreed_settings) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/process_group.hpp"
+#include "core/profile/profiler.hpp"
 #include "core/report.hpp"
 #include "engine/engine.hpp"
 
@@ -20,12 +21,21 @@ public:
     Statistics& statistics() { return statistics_; }
     GroupTable& groups() { return groups_; }
 
+    // Null without a profile or a trace.
+    Profiler* profiler() const { return profiler_.get(); }
+    // If not empty, one of their files cannot be written, and the front end must stop the job.
+    const std::string& output_fault() const { return output_fault_; }
+
     // Comes before any plan is made, since a plan made without the board would never look there.
     void finish_joining(const Engine::Guard& guard) {
         join_board(guard);
         may_join_board_ = false;
     }
 
+    // Collective on the job, and the first step of its end: writes the profile and the trace.
+    void write_profile() const {
+        if (profiler_) profiler_->finish();
+    }
     // Ends the progress thread and all use of the library, but for printing.
     void shut_down();
     // After that, if the report is wanted from this rank.
@@ -45,6 +55,8 @@ private:
     Engine engine_;
     Statistics statistics_;
     GroupTable groups_;
+    std::unique_ptr<Profiler> profiler_;
+    std::string output_fault_;
     bool may_join_board_;
     std::string topology_line_;
 };

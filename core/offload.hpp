@@ -14,6 +14,7 @@ bool may_offload(const Settings& settings, Collective collective, Rank ranks, Fo
 // Compiles the call for each mechanism that could run it, and gives those programs and the host's
 // plan to the NIC executor. A nonblocking call is staged if need be, and so always lies packed.
 void offer_to_nic(Prepared& prepared, NicExecutor& nic, const Shape& shape, Form form,
-                  const Settings& settings, Statistics& statistics, bool lies_packed);
+                  const Settings& settings, Statistics& statistics, TeamProfile* profile,
+                  bool lies_packed);
 
 }  // namespace qpchain

@@ -6,6 +6,7 @@
 
 #include "collectives/algorithms.hpp"
 #include "core/binding.hpp"
+#include "core/profile/team_profile.hpp"
 #include "core/report.hpp"
 
 namespace qpchain {
@@ -17,6 +18,8 @@ struct Prepared {
     std::uint64_t bytes_sent = 0;
     Clearance clearance{};
     const Algorithm* algorithm = nullptr;
+    // Only with a profile or a trace. The NIC executor changes it once it knows who runs a call.
+    std::shared_ptr<CallSite> site{};
 
     // What the call comes to if it has no plan.
     Outcome outcome_without_plan() const {

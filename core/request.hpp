@@ -13,10 +13,11 @@ public:
     Outcome start(Team& team, const qpchain_arguments& arguments, std::uint64_t label) noexcept {
         return begin(team, arguments, Form::nonblocking, [&] {
             if (label <= qpchain_side_label)
-                return team.start(arguments, label != 0, binding_, *this);
+                return team.start(arguments, label != 0, binding_, *this, timer_);
             alone_ = team.prepare_alone(arguments, label, false, binding_);
             const Outcome outcome = alone_.prepared.outcome_without_plan();
-            return outcome == Outcome::passed_down ? outcome : team.start(alone_, binding_, *this);
+            return outcome == Outcome::passed_down ? outcome
+                                                   : team.start(alone_, binding_, *this, timer_);
         });
     }
 
@@ -30,7 +31,7 @@ public:
     }
     Outcome start_persistent() noexcept {
         return outcome_of(team_->context(),
-                          [this] { return team_->start(alone_, binding_, *this); });
+                          [this] { return team_->start(alone_, binding_, *this, timer_); });
     }
     void release() {
         if (alone_.stream) team_->close(alone_);
@@ -66,6 +67,7 @@ private:
     void complete(Outcome outcome) noexcept final {
         if (outcome == Outcome::success && !binding_.is_plain())
             outcome = team_->finish(binding_, collective_, form_);
+        if (timer_.site) team_->end_timing(timer_);
         if (form_ != Form::persistent) release();
         on_complete(outcome);
     }
@@ -75,6 +77,7 @@ private:
     Form form_ = Form::nonblocking;
     Binding binding_;
     LoneCall alone_;
+    CallTimer timer_;
 };
 
 }  // namespace qpchain

@@ -91,6 +91,14 @@ Parameters declare_parameters(Settings& settings) {
         flag_parameter(
             "verbose", settings.verbose,
             "Print the transport that each queue pair takes, and why not an earlier one"),
+        same_on_all_ranks(text_parameter("profile", settings.profiling.profile,
+                                         "At finalize, rank 0 writes the times of all ranks' "
+                                         "collectives to this file, as JSON")),
+        same_on_all_ranks(text_parameter(
+            "trace", settings.profiling.trace,
+            "At finalize, rank 0 writes a timeline of all ranks' calls and tasks to this file")),
+        number_parameter("trace_events", settings.profiling.trace_events, 1, 10'000'000,
+                         "Events that a rank keeps for the trace; later ones are dropped"),
     };
     declare_parameters(settings.table, parameters);
     declare_parameters(settings.engine, parameters);

@@ -23,6 +23,13 @@ std::string_view name_of(TransportKind kind);
 
 enum class ProgressMode : std::uint8_t { automatic, thread, in_calls };
 
+struct ProfileOptions {
+    // Files; empty for none.
+    std::string profile;
+    std::string trace;
+    std::uint32_t trace_events = 100'000;
+};
+
 struct Settings {
     bool lists(TransportKind kind) const {
         return std::find(transports.begin(), transports.end(), kind) != transports.end();
@@ -37,6 +44,7 @@ struct Settings {
     bool reproducible = false;
     bool report = false;
     bool verbose = false;
+    ProfileOptions profiling;
     SetupTable table;
     EngineOptions engine;
     AlgorithmRules algorithms;

@@ -26,7 +26,7 @@ std::uint32_t blocking_stream_of(const qpchain_arguments& arguments) {
 }
 
 // Null if no cached plan can be given the new counts.
-const Prepared* refit(PlanCache& plans, const Shape& shape, const Algorithm& algorithm) {
+Prepared* refit(PlanCache& plans, const Shape& shape, const Algorithm& algorithm) {
     PlanCache::Entry* entry = plans.find_to_refit(shape, algorithm);
     if (entry == nullptr) return nullptr;
     Plan& plan = *entry->prepared.plan;
@@ -66,11 +66,13 @@ Team::Team(Context& context, const Communicator& communicator,
     const Engine::Guard guard(context_.engine());
     group_ = &context_.groups().acquire(communicator, identity);
     key_ = context_.groups().name_communicator(identity.context, *group_);
+    if (Profiler* profiler = context_.profiler()) profile_ = &profiler->open(key_, *this);
 }
 
 Team::~Team() {
     {
         const Engine::Guard guard(context_.engine());
+        if (profile_ != nullptr) context_.profiler()->close(*profile_);
         if (blocking_.stream) guard.close_stream(*blocking_.stream);
         for (const auto& other : others_) {
             if (other.second.stream) guard.close_stream(*other.second.stream);
@@ -105,6 +107,8 @@ Team::CallSetup& Team::call_setup() {
         made->shape.call.rank = own_rank();
         made->shape.call.size = size();
         made->shape.call.topology = context_.groups().topology_of(*group_);
+        if (profile_ != nullptr)
+            profile_->is_on_one_node = made->shape.call.topology->node_count() == 1;
         made->shape.call.network = context_.settings().network;
         call_setup_ = std::move(made);
     }
@@ -136,9 +140,13 @@ Prepared Team::prepare(Engine::Guard& guard, const Shape& shape, const Algorithm
         .plan = nullptr,
         .calls = &context_.statistics().calls(shape.call.collective, form, algorithm.name),
         .algorithm = &algorithm};
+    if (profile_ != nullptr)
+        prepared.site =
+            std::make_shared<CallSite>(profile_->site_for(shape.call, form, algorithm.name, false));
     if (!stream || algorithm.build == nullptr) return prepared;
     context_.finish_joining(guard);
     prepared.plan = guard.bind(build_chain(shape.call, algorithm), shape.traits, stream);
+    if (profile_ != nullptr && context_.profiler()->traces()) Engine::Guard::trace(*prepared.plan);
     prepared.bytes_sent = bytes_sent_by(prepared.plan->chain);
     return prepared;
 }
@@ -178,7 +186,9 @@ const Prepared& Team::plan_for(Engine::Guard& guard, const qpchain_arguments& ar
         ++context_.statistics().cache_hits;
     } else {
         const Algorithm& algorithm = algorithm_for(shape);
-        if (const Prepared* refitted = refit(cached.plans, shape, algorithm)) {
+        if (Prepared* refitted = refit(cached.plans, shape, algorithm)) {
+            if (profile_ != nullptr)
+                *refitted->site = profile_->site_for(shape.call, form, algorithm.name, false);
             refitted->count_call(context_.statistics());
             return *refitted;
         }
@@ -187,7 +197,7 @@ const Prepared& Team::plan_for(Engine::Guard& guard, const qpchain_arguments& ar
             prepare(guard, shape, algorithm, form, skipped ? nullptr : cached.stream);
         if (prepared.plan && cached.stream->observer != nullptr)
             offer_to_nic(prepared, guard.nic(), shape, form, context_.settings(),
-                         context_.statistics(), true);
+                         context_.statistics(), profile_, true);
         entry = &cached.plans.add(shape, std::move(prepared));
     }
     entry->prepared.count_call(context_.statistics());
@@ -198,10 +208,44 @@ const Prepared& Team::plan_for(Engine::Guard& guard, const qpchain_arguments& ar
     return entry->prepared;
 }
 
-Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments) {
+Outcome Team::run_profiled(const qpchain_arguments& arguments) {
+    const Ticks began = ticks_now();
+    CallSite site;
+    Outcome outcome = Outcome::success;
+    // Only calls that count in the stream, refused ones too, are the same on all ranks.
+    bool is_sampled = true;
+    {
+        Engine::Guard guard(context_.engine());
+        if (const Prepared* cached = blocking_.plans.find(arguments)) [[likely]] {
+            count_hit(*cached);
+            site = *cached->site;
+            outcome = context_.engine().run(guard, *cached->plan, plain_operands(arguments));
+        } else {
+            const std::uint64_t calls_before = blocking_.stream ? blocking_.stream->calls : 0;
+            outcome = bind_and_run(guard, arguments, &site);
+            is_sampled = blocking_.stream && blocking_.stream->calls != calls_before;
+            if (site.totals == nullptr) site.totals = &profile_->refused;
+        }
+    }
+    Profiler& profiler = *context_.profiler();
+    if (outcome == Outcome::passed_down) {
+        profiler.begin_passed_call(*profile_, site, began);
+        return outcome;
+    }
+    if (profile_->is_passing) return outcome;
+    profiler.end_blocking(*profile_, site, began, is_sampled);
+    if (profile_->samples.size() == TeamProfile::batch &&
+        (outcome == Outcome::success || !errors_are_fatal())) [[unlikely]]
+        profiler.examine(*profile_);
+    return outcome;
+}
+
+Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments,
+                           CallSite* site) {
     CachedStream& cached = open_stream(guard, blocking_stream_of(arguments), Form::blocking);
     if (const Prepared* known = &cached == &blocking_ ? nullptr : cached.plans.find(arguments)) {
         count_hit(*known);
+        if (site != nullptr) *site = *known->site;
         return context_.engine().run(guard, *known->plan, plain_operands(arguments));
     }
     Binding& binding = call_setup().binding;
@@ -216,6 +260,7 @@ Outcome Team::bind_and_run(Engine::Guard& guard, const qpchain_arguments& argume
             if (plan) operands = guard.without_lock([&] { return binding.before_call({}); });
         });
     if (outcome != Outcome::success) return outcome;
+    if (site != nullptr) *site = *prepared.site;
     if (!plan) return prepared.outcome_without_plan();
     outcome = context_.engine().run(guard, *plan, operands);
     if (outcome != Outcome::success) return outcome;
@@ -260,7 +305,7 @@ Operands Team::operands_to_start(Engine::Guard& guard, const Plan& plan, Binding
 }
 
 Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Binding& binding,
-                    Completion& completion) {
+                    Completion& completion, CallTimer& timer) {
     const std::uint32_t first_stream =
         has_side_label ? first_side_stream : first_nonblocking_stream;
     {
@@ -270,6 +315,7 @@ Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Bin
                         Form::nonblocking);
         if (const Prepared* known = cached.plans.find(arguments)) {
             count_hit(*known);
+            begin_timing(timer, *known);
             context_.engine().start(guard, *known->plan, plain_operands(arguments), completion);
             return Outcome::success;
         }
@@ -284,6 +330,7 @@ Outcome Team::start(const qpchain_arguments& arguments, bool has_side_label, Bin
             });
         if (outcome != Outcome::success) return outcome;
         if (prepared.outcome_without_plan() == Outcome::passed_down) return Outcome::passed_down;
+        begin_timing(timer, prepared);
         if (plan) {
             context_.engine().start(guard, *plan, operands, completion);
             return Outcome::success;
@@ -337,14 +384,16 @@ void Team::agree_on_executor(Engine::Guard& guard, LoneCall& call, const Binding
     if (call.contradiction.empty()) {
         const std::optional<Operands> buffers = binding.packed_operands();
         offer_to_nic(call.prepared, guard.nic(), call_setup().shape, Form::persistent,
-                     context_.settings(), context_.statistics(), buffers.has_value());
+                     context_.settings(), context_.statistics(), profile_, buffers.has_value());
         proposal.plan = std::static_pointer_cast<NicPlan>(call.prepared.plan);
         proposal.buffers = buffers.value_or(Operands());
     }
     context_.engine().agree(guard, *call.stream, std::move(proposal), call.contradiction.empty());
 }
 
-Outcome Team::start(const LoneCall& call, Binding& binding, Completion& completion) {
+Outcome Team::start(const LoneCall& call, Binding& binding, Completion& completion,
+                    CallTimer& timer) {
+    begin_timing(timer, call.prepared);
     if (!call.stream) {
         {
             const Engine::Guard guard(context_.engine());

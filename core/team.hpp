@@ -20,6 +20,12 @@ struct LoneCall {
     std::string contradiction;
 };
 
+// For the profile: a started call's site, and when it began.
+struct CallTimer {
+    std::shared_ptr<CallSite> site;
+    Ticks began = 0;
+};
+
 class Team final : private Members {
 public:
     // `communicator` must outlive it.
@@ -33,6 +39,8 @@ public:
     void set_reproducible(bool reproducible);
 
     [[gnu::always_inline]] Outcome run(const qpchain_arguments& arguments) {
+        if (profile_ != nullptr) [[unlikely]]
+            return run_profiled(arguments);
         Engine::Guard guard(context_.engine());
         const Prepared* cached = blocking_.plans.find(arguments);
         if (cached == nullptr) [[unlikely]]
@@ -44,12 +52,16 @@ public:
     // The rest is for Request. `binding` must be clear, and stay until the completion, which
     // follows only a success.
     Outcome start(const qpchain_arguments& arguments, bool has_side_label, Binding& binding,
-                  Completion& completion);
+                  Completion& completion, CallTimer& timer);
     // Opens the call's stream, which close() ends. A persistent call has label 0.
     LoneCall prepare_alone(const qpchain_arguments& arguments, std::uint64_t label,
                            bool reproducible, Binding& binding);
-    Outcome start(const LoneCall& call, Binding& binding, Completion& completion);
+    Outcome start(const LoneCall& call, Binding& binding, Completion& completion, CallTimer& timer);
     void close(LoneCall& call);
+    void end_timing(CallTimer& timer) noexcept {
+        context_.profiler()->end_started(*profile_, *std::exchange(timer.site, nullptr),
+                                         timer.began);
+    }
     // Unpacks what was staged, after a call has succeeded.
     Outcome finish(Binding& binding, Collective collective, Form form) const noexcept;
 
@@ -82,7 +94,13 @@ private:
         ++context_.statistics().cache_hits;
         prepared.count_call(context_.statistics());
     }
-    Outcome bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments);
+    void begin_timing(CallTimer& timer, const Prepared& prepared) const {
+        if (profile_ != nullptr) timer = {prepared.site, ticks_now()};
+    }
+    Outcome run_profiled(const qpchain_arguments& arguments);
+    // With a profile, it fills in `site` unless the call is refused.
+    Outcome bind_and_run(Engine::Guard& guard, const qpchain_arguments& arguments,
+                         CallSite* site = nullptr);
     CachedStream& open_stream(Engine::Guard& guard, std::uint32_t number, Form form);
     // If `work` throws, fails the stream's next call, here and at the other ranks.
     template <class Work>
@@ -98,6 +116,7 @@ private:
     CallSetup& call_setup();
 
     Context& context_;
+    TeamProfile* profile_ = nullptr;
     CachedStream blocking_;
     const Communicator& communicator_;
     const Communicator::Identity identity_;

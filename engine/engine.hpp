@@ -42,6 +42,12 @@ public:
                                    std::shared_ptr<Stream> stream) const {
             return engine_.host_executor_.bind(std::move(chain), traits, std::move(stream));
         }
+        // For the plans that trace() is called on, which from then on never run inline.
+        void trace_tasks(TaskTracer& tracer) const { state().tracer = &tracer; }
+        static void trace(Plan& plan) {
+            plan.is_traced = true;
+            HostExecutor::refit(plan);
+        }
         // Only if `offload` is nic.
         NicExecutor& nic() const { return *engine_.nic_executor_; }
         void join_board(const ShmOptions& options, const shm::BoardAddress& address,

@@ -48,6 +48,7 @@ struct Plan : std::enable_shared_from_this<Plan> {
     bool is_inline = false;
     // A NIC may run it, and cannot pack a buffer by range.
     bool needs_addresses = false;
+    bool is_traced = false;
 };
 
 // The engine's lock, for an executor that has to let go of it.

@@ -147,7 +147,7 @@ int AttachedComm::run(const qpchain_arguments& arguments) {
         team_->context(), [&]() __attribute__((always_inline)) { return team_->run(arguments); });
     if (outcome == Outcome::success) [[likely]]
         return MPI_SUCCESS;
-    if (outcome == Outcome::passed_down) return passed_on;
+    if (outcome == Outcome::passed_down) return passed_down;
     // The handler may free the communicator, and this object with it.
     const int error = error_class_of(outcome);
     PMPI_Comm_call_errhandler(handle_, error);

@@ -13,6 +13,8 @@ struct Job;
 
 // In place of an error code: the call is for the MPI library, and nothing has been done.
 inline constexpr int passed_on = -1000;
+// The same, by a rule. The profile times such a call until it is told of the end.
+inline constexpr int passed_down = -1001;
 
 class AttachedComm final : private Communicator {
 public:
@@ -22,8 +24,8 @@ public:
     // `qpchain_enable` counts only for a communicator that `is_new`.
     void read_info(MPI_Info info, bool is_new);
 
-    // Returns an error code, with which the error handler has been called, or passed_on. It throws
-    // only if memory runs out.
+    // Returns an error code, with which the error handler has been called, or one of the two above.
+    // It throws only if memory runs out.
     [[gnu::always_inline]] int call(Arguments& arguments, qpchain_collective collective) {
         if (passes_all_on_) [[unlikely]]
             return pass_on(collective, reason_);

@@ -48,7 +48,10 @@ void read_info(MPI_Comm comm, MPI_Info info, bool is_new) noexcept {
         qpchain::pmpi::Arguments arguments(qpchain_##name); \
         MPI_Comm comm = arguments.kind(QPCHAIN_ARGUMENTS(count)); \
         const int result = qpchain::pmpi::try_to_run(arguments, qpchain_##name, comm); \
-        return result != qpchain::pmpi::passed_on ? result : P##function(QPCHAIN_ARGUMENTS(count)); \
+        if (result > qpchain::pmpi::passed_on) return result; \
+        const int library_result = P##function(QPCHAIN_ARGUMENTS(count)); \
+        if (result == qpchain::pmpi::passed_down) qpchain::Profiler::end_passed_call(); \
+        return library_result; \
     }
 #define NONBLOCKING(function, name, count) \
     QPCHAIN_EXPORT int function(PARAMETERS(function, count), MPI_Request* request) { \

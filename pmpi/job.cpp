@@ -43,6 +43,7 @@ Job::Job(std::unique_ptr<OwnedComm> own_comm, const GivenSettings& given)
       communicators(*this) {}
 
 void Job::finish() {
+    context.write_profile();
     // Until all ranks are here, a peer may still read this one's memory, or ask about a mismatch.
     MPI_Request barrier = MPI_REQUEST_NULL;
     require_success(PMPI_Ibarrier(comm, &barrier), "start a barrier");

@@ -146,6 +146,8 @@ void begin_job(const McaValues& values) {
     }
     current_job = new Job(std::move(comm), given);
     end_job_in_finalize();
+    if (const std::string& fault = current_job->context.output_fault(); !fault.empty())
+        current_job->library.stop_job(fault);
 }
 
 McaValues before_init() noexcept {

@@ -9,7 +9,7 @@ prefix=$work/prefix
 cores=$(nproc)
 
 build_packages=(g++ make autoconf automake libtool pkg-config openmpi-bin libopenmpi-dev
-    libibverbs-dev ibverbs-providers libhwloc-dev libucx-dev libcmocka-dev)
+    libibverbs-dev ibverbs-providers libhwloc-dev libucx-dev libcmocka-dev nlohmann-json3-dev)
 
 die() {
     echo "${0##*/}: $*" >&2

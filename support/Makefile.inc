@@ -10,7 +10,9 @@ libsupport_la_SOURCES = \
     support/float_modes.hpp \
     support/limits.cpp support/limits.hpp \
     support/memcheck.hpp \
+    support/output_file.hpp \
     support/pages.hpp \
     support/parameter.cpp support/parameter.hpp \
     support/recycler.hpp \
-    support/text.cpp support/text.hpp
+    support/text.cpp support/text.hpp \
+    support/ticks.hpp

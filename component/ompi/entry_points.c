@@ -89,22 +89,23 @@ static int refuse_to_pass_down(const char* function) {
      mca_coll_base_module_t* module)
 
 #define CALL_BELOW(function, ...) self->below->coll_##function(__VA_ARGS__, self->below->coll_##function##_module)
-#define DEFINE_CHAIN(function, name, signature, filling, run, ...) \
+#define DEFINE_CHAIN(function, name, signature, filling, run, after, ...) \
     static int chain_##function signature { \
         qpchain_module* self = (qpchain_module*)module; \
         struct qpchain_arguments arguments = {.collective = qpchain_##name, OPEN filling}; \
         qpchain_drop_ignored(&arguments, ompi_comm_rank(comm)); \
         const int result = run; \
         if (__builtin_expect(result != qpchain_passed_down, 1)) return result; \
-        return self->below->coll_##function == NULL ? refuse_to_pass_down(#function) : CALL_BELOW(function, __VA_ARGS__); \
+        return after(self->below->coll_##function == NULL ? refuse_to_pass_down(#function) \
+                                                          : CALL_BELOW(function, __VA_ARGS__)); \
     }
 #define DEFINE_CHAINS(name, parameters, names, ...) \
     DEFINE_CHAIN(name, name, BLOCKING(parameters), (__VA_ARGS__), \
-                 qpchain_run(self->communicator, &arguments), OPEN names comm) \
+                 qpchain_run(self->communicator, &arguments), qpchain_end_passed_call, OPEN names comm) \
     DEFINE_CHAIN(i##name, name, NONBLOCKING(parameters), (__VA_ARGS__), \
-                 qpchain_request_start(self, comm, &arguments, request), OPEN names comm, request) \
+                 qpchain_request_start(self, comm, &arguments, request), OPEN, OPEN names comm, request) \
     DEFINE_CHAIN(name##_init, name, PERSISTENT(parameters), (__VA_ARGS__), \
-                 qpchain_request_prepare(self, comm, &arguments, info, request), OPEN names comm, info, request)
+                 qpchain_request_prepare(self, comm, &arguments, info, request), OPEN, OPEN names comm, info, request)
 
 #define DEFINE_FALLBACK(function, name, form, signature, ...) \
     static int fallback_##function signature { \

@@ -49,6 +49,7 @@ bool qpchain_open_oob(void) {
 
 void qpchain_close_oob(void) {
     if (oob_comm == NULL) return;
+    qpchain_job_write_profile();
     if (!QPCHAIN_FINALIZE_WAITS) qpchain_job_disconnect();
     opal_progress_unregister(qpchain_progress);
     qpchain_job_shut_down();

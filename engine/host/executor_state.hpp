@@ -12,6 +12,16 @@ namespace qpchain {
 
 class UserReduction;
 
+// Hears of each task of a traced plan, once its call has ended. `peer` means nothing for a local
+// task.
+class TaskTracer {
+public:
+    virtual void on_task(const Task& task, PeerId peer, Ticks began, Ticks ended) noexcept = 0;
+
+protected:
+    ~TaskTracer() = default;
+};
+
 struct EngineCounters {
     // Sends that found no credit, no run-ahead or no room, and had to wait.
     std::uint64_t credit_stalls = 0;
@@ -48,6 +58,7 @@ struct ExecutorState {
     FailureReporter reporter;
     Scheduler scheduler;
     EngineCounters counters;
+    TaskTracer* tracer = nullptr;
     // Who is in the executor now. Tasks that need an application thread wait for one here.
     Caller caller = Caller::application;
     WaitQueue awaiting_application;

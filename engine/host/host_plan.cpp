@@ -99,7 +99,7 @@ HostPlan::HostPlan(Executor& owner, Chain tasks, const CallTraits& call, std::sh
 
 Flow& HostPlan::open_flow(std::size_t peer, ExecutorState& state) {
     if (flows[peer] != nullptr) return *flows[peer];
-    const PeerId process = stream->members->peer_of(chain.peers[peer].rank);
+    const PeerId process = process_of(peer);
     Peer& shared = state.flow_control.peer_of(state.network.endpoint_to(process));
     Flow& flow = stream->flows[process];
     flow.peer = &shared;
@@ -107,7 +107,7 @@ Flow& HostPlan::open_flow(std::size_t peer, ExecutorState& state) {
 }
 
 void HostPlan::measure() {
-    is_inline = traits.element_bytes <= largest_inline_element && !has_bundles;
+    is_inline = traits.element_bytes <= largest_inline_element && !has_bundles && !is_traced;
     work_bytes = 0;
     long_sends.clear();
     inline_tasks.clear();

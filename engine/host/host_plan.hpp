@@ -72,6 +72,9 @@ struct HostPlan final : Plan {
     // The index in `posts` of the one that has this task.
     std::size_t post_of(TaskId id) const;
 
+    PeerId process_of(std::size_t peer) const {
+        return stream->members->peer_of(chain.peers[peer].rank);
+    }
     // The index into Chain::peers, or the size of that list.
     std::size_t index_of(PeerId peer) const;
     // Leaves offset, sequence and consumed at 0.

@@ -35,7 +35,7 @@ void Run::begin(HostPlan& plan, const Operands& operands, const FloatModes& mode
     status_ = {};
     outcome_ = Outcome::success;
 
-    TaskGraph::begin(plan.chain);
+    TaskGraph::begin(plan.chain, plan.is_traced);
     for (TaskId id = 0; id < position.task; ++id) finish(id);
     if (position.begun) {
         const TaskContext context(call_, position.task);
@@ -55,6 +55,12 @@ void Run::begin(HostPlan& plan, const Operands& operands, const FloatModes& mode
 }
 
 void Run::clear() {
+    for (TaskId id = 0; id < times().size() && outcome_ == Outcome::success; ++id) {
+        const Task& task = call_.tasks[id];
+        const auto [began, ended] = times()[id];
+        const PeerId peer = has_peer(task) ? plan().process_of(task.peer) : 0;
+        call_.state.tracer->on_task(task, peer, began != 0 ? began : ended, ended);
+    }
     handlers_.clear();
     call_.buffers.release_registrations();
     call_.plan.reset();
@@ -382,9 +388,8 @@ void Run::notify_peers() {
     FailureReporter& reporter = call_.state.reporter;
     for (std::size_t peer = 0; peer < call_.peers.size(); ++peer) {
         if (call_.peers[peer].is_awaited && plan().flows[peer]->peer->endpoint.failed()) continue;
-        const Stream& stream = *plan().stream;
-        reporter.send_abort(stream.members->peer_of(plan().chain.peers[peer].rank), stream.key,
-                            call_.sequence, outcome_, cause_, call_.peers[peer].writes_posted);
+        reporter.send_abort(plan().process_of(peer), plan().stream->key, call_.sequence, outcome_,
+                            cause_, call_.peers[peer].writes_posted);
     }
     if (status_.found_mismatch)
         reporter.send_abort_to_all(*plan().stream, call_.sequence, outcome_, cause_);
@@ -438,8 +443,7 @@ void Run::check_for_stall(std::int64_t now_ms) {
         if (const Task* task = awaited_task()) {
             Envelope probe = plan().envelope_for({}, MessageKind::probe);
             probe.sequence = call_.sequence;
-            const Rank rank = plan().chain.peers[task->peer].rank;
-            call_.state.network.oob().post(plan().stream->members->peer_of(rank), Topic::abort,
+            call_.state.network.oob().post(plan().process_of(task->peer), Topic::abort,
                                            {bytes_of(probe)});
         }
     }

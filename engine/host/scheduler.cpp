@@ -12,7 +12,8 @@ constexpr std::uint32_t most_turns_at_head = 32;
 
 }  // namespace
 
-void TaskGraph::begin(const Chain& chain) {
+void TaskGraph::begin(const Chain& chain, bool is_timed) {
+    times_.assign(is_timed ? chain.tasks.size() : 0, {});
     nodes_.assign(chain.tasks.size(), {.graph = this});
     ready_.clear();
     ready_.reserve(chain.tasks.size());
@@ -61,6 +62,7 @@ void TaskGraph::finish(TaskId id) {
     const Task& task = chain_->tasks[id];
     set_done(id, task.bytes);
     nodes_[id].finished = true;
+    if (!times_.empty()) times_[id].second = ticks_now();
     for (const Dependency& successor : chain_->successors_of(task)) {
         if (successor.edge == Edge::whole && --nodes_[successor.task].blockers == 0)
             wake(successor.task);
@@ -72,6 +74,7 @@ void TaskGraph::wake(TaskId id) {
     TaskNode& node = nodes_[id];
     if (node.finished || !is_active(id) || halted_) return;
     node.woken = true;
+    if (!times_.empty() && times_[id].first == 0) times_[id].first = ticks_now();
     if (!std::exchange(node.listed, true)) ready_.push_back(id);
     scheduler_.schedule(*this);
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "chain/chain.hpp"
+#include "support/ticks.hpp"
 
 namespace qpchain {
 
@@ -74,7 +75,9 @@ public:
 
 protected:
     // Scheduler::run must follow.
-    void begin(const Chain& chain);
+    void begin(const Chain& chain, bool is_timed = false);
+    // When each task was first woken, and when it finished; 0 if it has not. Empty unless timed.
+    const std::vector<std::pair<Ticks, Ticks>>& times() const { return times_; }
     // No task gets another turn. conclude() is called from the next pass on.
     void halt();
 
@@ -93,6 +96,7 @@ private:
     const Chain* chain_ = nullptr;
     std::vector<TaskNode> nodes_;
     std::vector<TaskId> ready_;
+    std::vector<std::pair<Ticks, Ticks>> times_;
     std::size_t unfinished_ = 0;
     WaitQueue* wanted_queue_ = nullptr;
     bool halted_ = false;

@@ -41,6 +41,7 @@ class Qpchain(AutotoolsPackage):
     depends_on("autoconf", type="build")
     depends_on("automake", type="build")
     depends_on("libtool", type="build")
+    depends_on("nlohmann-json@3.9:", type="build")
     depends_on("cmocka", type="test")
     depends_on("python", type="test")
 

@@ -21,6 +21,7 @@ test_unit_engine_test_SOURCES = test/unit/harness/heap.cpp \
     test/unit/collective_cases.cpp \
     test/unit/core_cases.cpp test/unit/harness/toy_mpi.hpp \
     test/unit/fault_cases.cpp \
+    test/unit/lateness_cases.cpp \
     test/unit/resource_cases.cpp \
     test/unit/scheduler_cases.cpp \
     test/unit/settings_cases.cpp \
