@@ -4,8 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "support/text.hpp"
 
 namespace qpchain {
 
@@ -74,6 +77,18 @@ inline std::string name_of(Collective collective, Form form) {
     name += name_of(collective);
     if (form == Form::persistent) name += "_init";
     return name;
+}
+
+// The reverse, in any letter case and with or without MPI_ or MPIX_.
+inline std::optional<std::pair<Collective, Form>> call_named(std::string_view text) {
+    std::string name = lower_case(text);
+    for (const std::string_view prefix : {"mpi_", "mpix_"})
+        if (name.starts_with(prefix)) name.erase(0, prefix.size());
+    for (std::size_t index = 0; index < collective_count; ++index)
+        for (const Form form : {Form::blocking, Form::nonblocking, Form::persistent})
+            if (name == name_of(static_cast<Collective>(index), form))
+                return std::pair(static_cast<Collective>(index), form);
+    return std::nullopt;
 }
 
 }  // namespace qpchain

@@ -55,6 +55,7 @@ libinspect_la_SOURCES = \
     collectives/inspect/event_model.hpp \
     collectives/inspect/explain.cpp \
     collectives/inspect/explain.hpp \
+    collectives/inspect/folding.hpp \
     collectives/inspect/machine.cpp \
     collectives/inspect/machine.hpp \
     collectives/inspect/nic_model.cpp \

@@ -22,6 +22,7 @@ Runs each algorithm's chains through a LogGP model, and prints the predicted
 time, and the connections and memory of a rank. Nothing is measured.
 
   qpchain simulate allreduce --ranks 65536 --nodes 512 --bytes 8
+  qpchain simulate alltoall --nodes 32 --ranks-per-node 128 --bytes 8:2k
 )";
 
 constexpr std::uint64_t most_ranks = Scenario::max_ranks;
@@ -29,13 +30,25 @@ constexpr std::uint64_t most_ranks = Scenario::max_ranks;
 // The options that describe a call.
 class CallOptions {
 public:
-    explicit CallOptions(CommandLine& line) : job_(line) {
-        scenario_.ranks = 8;
+    CallOptions(CommandLine& line, bool takes_range) : job_(line) {
+        scenario_.ranks = 0;
+        scenario_.nodes = 0;
         scenario_.bytes = 8;
-        line.number("-n --ranks N", "in the communicator", scenario_.ranks, 1, most_ranks);
-        line.number("-b --bytes SIZE", "the vector, or one rank's block of it", scenario_.bytes, 0,
-                    Scenario::max_bytes);
-        line.number("--nodes N", "over which the ranks are spread", scenario_.nodes, 1, most_ranks);
+        line.number("-n --ranks N", "in the communicator (default 8)", scenario_.ranks, 1,
+                    most_ranks);
+        if (takes_range) {
+            line.value(
+                "-b --bytes SIZE",
+                "the vector, or one rank's block of it (default 8);\nMIN:MAX goes up in steps of 4",
+                [this](std::string_view text) { parse_range(text); });
+        } else {
+            line.number("-b --bytes SIZE", "the vector, or one rank's block of it", scenario_.bytes,
+                        0, Scenario::max_bytes);
+        }
+        line.number("--nodes N", "over which the ranks are spread (default 1)", scenario_.nodes, 1,
+                    most_ranks);
+        line.number("--ranks-per-node N", "with --nodes or --ranks, in place of the other",
+                    ranks_per_node_, 1, most_ranks);
         line.number("--domains N", "cache or NUMA domains in a node", scenario_.domains, 1,
                     most_ranks);
         line.flag("--round-robin", "deal the ranks out to the nodes in turn",
@@ -64,6 +77,7 @@ public:
         if (operands->empty()) throw UsageError("name a collective: " + join(collective_names));
         job_.require_valid();
         scenario_.collective = parse_collective(operands->front());
+        place_ranks();
         // Every RC device has the gate.
         if (!nic_.mechanism && settings().engine.offload == Offload::nic)
             nic_.mechanism = Mechanism::gate;
@@ -72,6 +86,9 @@ public:
         scenario_.reproducible = scenario_.reproducible || settings().reproducible;
         try {
             topology_of(scenario_);
+            Scenario longest = scenario_;
+            longest.bytes = most_bytes();
+            topology_of(longest);
         } catch (const Error& error) {
             throw UsageError(error.what());
         }
@@ -86,6 +103,8 @@ public:
 
     const Scenario& scenario() const { return scenario_; }
     const Settings& settings() const { return job_.settings(); }
+    // The last size of a range, which begins at the scenario's.
+    std::uint64_t most_bytes() const { return std::max(most_bytes_, scenario_.bytes); }
     const NicScenario& nic() const { return nic_; }
     AlgorithmRules rules() const {
         AlgorithmRules rules = settings().algorithms;
@@ -96,20 +115,50 @@ public:
     const Algorithm* algorithm() const { return algorithm_; }
 
 private:
+    void parse_range(std::string_view text) {
+        const std::size_t colon = text.find(':');
+        const auto parse = [](std::string_view size, std::uint64_t& target) {
+            number_parameter("", target, 0, Scenario::max_bytes, "").parse(size);
+        };
+        parse(text.substr(0, colon), scenario_.bytes);
+        parse(colon == std::string::npos ? text : text.substr(colon + 1), most_bytes_);
+        if (most_bytes_ < scenario_.bytes) throw Error("put the smaller size first");
+    }
+
+    // Any two of the three figures give the third.
+    void place_ranks() {
+        Rank& ranks = scenario_.ranks;
+        Rank& nodes = scenario_.nodes;
+        if (ranks == 0) {
+            const std::int64_t product = std::int64_t{std::max(nodes, 1)} * ranks_per_node_;
+            if (product > Scenario::max_ranks)
+                throw UsageError(
+                    cat("that makes ", product, " ranks, and the limit is ", most_ranks));
+            ranks = product != 0 ? static_cast<Rank>(product) : 8;
+        }
+        const Rank needed =
+            ranks_per_node_ == 0 ? std::max(nodes, 1) : (ranks - 1) / ranks_per_node_ + 1;
+        if (nodes != 0 && nodes != needed)
+            throw UsageError(cat(ranks, " ranks at ", ranks_per_node_, " a node need ", needed,
+                                 " nodes, not ", nodes));
+        nodes = needed;
+    }
+
     // The form matters only to a NIC.
     Collective parse_collective(const std::string& name) {
-        for (std::size_t index = 0; index < collective_count; ++index)
-            for (const Form form : {Form::nonblocking, Form::persistent})
-                if (lower_case(name) == name_of(static_cast<Collective>(index), form)) {
-                    nic_.form = form;
-                    return static_cast<Collective>(index);
-                }
+        if (const auto call = call_named(name)) {
+            if (call->second != Form::blocking) nic_.form = call->second;
+            return call->first;
+        }
+        // For its message.
         return static_cast<Collective>(
             parse_operand(name, {collective_names.begin(), collective_names.end()}));
     }
 
     JobSettings job_;
     Scenario scenario_{};
+    Rank ranks_per_node_ = 0;
+    std::uint64_t most_bytes_ = 0;
     NicScenario nic_;
     bool non_commutative_ = false;
     std::string algorithm_name_;
@@ -133,7 +182,7 @@ std::uint64_t device_bytes_per_peer(const SetupTable& table, Rank ranks) {
 
 int explain_command(const Words& words) {
     CommandLine line(explain_synopsis);
-    CallOptions call(line);
+    CallOptions call(line, false);
     Rank rank = 0;
     ExplainFormat format = ExplainFormat::text;
     line.number("-r --rank RANK", "whose chain to show", rank, 0, most_ranks - 1);
@@ -148,7 +197,7 @@ int explain_command(const Words& words) {
 
 int simulate_command(const Words& words) {
     CommandLine line(simulate_synopsis);
-    CallOptions call(line);
+    CallOptions call(line, true);
     Machine machine;
     Parameters figures;
     declare_parameters(machine, figures);
@@ -163,9 +212,14 @@ int simulate_command(const Words& words) {
 
     const ConnectionCost cost{shm_bytes_per_peer(call.settings()),
                               device_bytes_per_peer(call.settings().table, call.scenario().ranks)};
-    print(simulation_report(call.scenario(), machine, cost, call.algorithm()));
-    if (call.nic().mechanism)
-        print(nic_prediction_text(call.scenario(), call.nic(), call.rules(), machine));
+    for (Scenario scenario = call.scenario();; print("\n")) {
+        print(simulation_report(scenario, machine, cost, call.algorithm()));
+        if (call.nic().mechanism)
+            print(nic_prediction_text(scenario, call.nic(), call.rules(), machine));
+        if (scenario.bytes == call.most_bytes()) break;
+        scenario.bytes =
+            std::min(call.most_bytes(), std::max(4 * scenario.bytes, scenario.element_bytes));
+    }
     return 0;
 }
 

@@ -34,18 +34,18 @@ std::uint64_t length_of(const Chain& chain, const Task& task) {
 
 }  // namespace
 
-EventModel::EventModel(const Machine& machine, const Topology& topology)
+EventModel::EventModel(const Machine& machine, const Topology& topology, Folding folding)
     : machine_(machine),
       topology_(topology),
-      loose_ends_(static_cast<std::size_t>(topology.size())),
-      cpus_(loose_ends_.size()),
+      folding_(folding),
+      cpus_(static_cast<std::size_t>(topology.size())),
       caches_(cpus_.size()),
       memories_(static_cast<std::size_t>(topology.node_count())),
       ports_out_(memories_.size()),
       ports_in_(ports_out_.size()) {}
 
 void EventModel::add(const Chain& chain) {
-    const Rank rank = ranks_added_++;
+    const Rank rank = folding_.rank_at(seats_added_++, 0);
     const auto base = static_cast<JobId>(jobs_.size());
     std::uint32_t staged_share = 0;
     std::uint32_t posted_label = 0;
@@ -83,34 +83,31 @@ void EventModel::add(const Chain& chain) {
         }
         jobs_.push_back(job);
     }
-    join_ends(chain, rank, base);
+    for (const ChainPeer& peer : chain.peers) {
+        for (const TaskId task : peer.sends)
+            sends_.push_back({folding_.route(rank, peer.rank), base + task});
+        for (const TaskId task : peer.waits)
+            waits_.push_back({folding_.route(peer.rank, rank), base + task});
+    }
 }
 
-// The lower rank of a pair leaves its sends and then its waits, by step, for the higher to take.
-void EventModel::join_ends(const Chain& chain, Rank rank, JobId base) {
-    const std::vector<JobId> ends = std::move(loose_ends_[static_cast<std::size_t>(rank)]);
-    auto end = ends.begin();
-    bool paired = true;
-    for (const ChainPeer& peer : chain.peers) {
-        const bool leaves = peer.rank > rank;
-        for (const auto* steps :
-             {leaves ? &peer.sends : &peer.waits, leaves ? &peer.waits : &peer.sends}) {
-            for (const TaskId task : *steps) {
-                Job& job = jobs_[base + task];
-                if (leaves) {
-                    loose_ends_[static_cast<std::size_t>(peer.rank)].push_back(base + task);
-                } else if (end != ends.end() && jobs_[*end].rank == peer.rank &&
-                           jobs_[*end].kind != job.kind && jobs_[*end].bytes == job.bytes) {
-                    job.other_end = *end;
-                    jobs_[*end++].other_end = base + task;
-                } else {
-                    paired = false;
-                }
-            }
-        }
+void EventModel::join_ends() {
+    std::vector<End> sends = std::move(sends_);
+    std::vector<End> waits = std::move(waits_);
+    std::ranges::stable_sort(sends, {}, &End::route);
+    std::ranges::stable_sort(waits, {}, &End::route);
+    const auto [send, wait] = std::ranges::mismatch(sends, waits, [this](End first, End second) {
+        return folding_.can_pair(first.route, second.route) &&
+               jobs_[first.job].bytes == jobs_[second.job].bytes;
+    });
+    if (send != sends.end() || wait != waits.end()) {
+        throw Error(cat("the transfers of rank ",
+                        jobs_[(send != sends.end() ? send : wait)->job].rank, " do not pair up"));
     }
-    if (!paired || end != ends.end())
-        throw Error(cat("the transfers of rank ", rank, " do not pair up"));
+    for (std::size_t i = 0; i < sends.size(); ++i) {
+        jobs_[sends[i].job].other_end = waits[i].job;
+        jobs_[waits[i].job].other_end = sends[i].job;
+    }
 }
 
 std::uint64_t EventModel::coarsen(std::uint64_t most) {
@@ -169,7 +166,7 @@ double EventModel::cpu_time(const Job& job, std::uint64_t bytes) const {
 double EventModel::memory_time(const Job& job, std::uint64_t bytes) const {
     const bool is_local = job.kind == TaskKind::copy || job.kind == TaskKind::reduce;
     const std::uint64_t buffers = job.staged ? 0 : 1U + (is_local ? 1 : 0) + (job.reduces ? 1 : 0);
-    return nanoseconds_for(buffers * bytes, machine_.memory_bandwidth);
+    return folding_.parts_in_node * nanoseconds_for(buffers * bytes, machine_.memory_bandwidth);
 }
 
 // A long send to another node has had its RTS since the call began.
@@ -264,6 +261,7 @@ void EventModel::finish_fragment(JobId id) {
 }
 
 double EventModel::run() {
+    join_ends();
     const auto count = static_cast<JobId>(jobs_.size());
     Job& past_the_end = jobs_.emplace_back();
     past_the_end.first_successor = static_cast<std::uint32_t>(successors_.size());

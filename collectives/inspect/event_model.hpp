@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "chain/chain.hpp"
+#include "collectives/inspect/folding.hpp"
 #include "collectives/inspect/machine.hpp"
 #include "collectives/topology.hpp"
 
@@ -17,9 +18,10 @@ namespace qpchain {
 
 class EventModel {
 public:
-    EventModel(const Machine& machine, const Topology& topology);
+    EventModel(const Machine& machine, const Topology& topology, Folding folding);
 
-    // In rank order. Keeps a compact form, so the chains need not all exist at once.
+    // For each seat of part 0 in turn. Keeps a compact form, so the chains need not all exist at
+    // once.
     void add(const Chain& chain);
 
     std::size_t tasks() const { return jobs_.size(); }
@@ -82,7 +84,12 @@ private:
         }
     };
 
-    void join_ends(const Chain& chain, Rank rank, JobId base);
+    struct End {
+        std::uint64_t route;
+        JobId job;
+    };
+
+    void join_ends();
     const LinkCosts& link_of(const Job& job) const;
     std::uint64_t fragment_at(const Job& job, std::uint64_t offset) const;
     bool needs_handshake(const Job& job) const {
@@ -104,13 +111,15 @@ private:
 
     const Machine& machine_;
     const Topology& topology_;
-    Rank ranks_added_ = 0;
+    const Folding folding_;
+    Rank seats_added_ = 0;
     std::uint64_t coarseness_ = 1;
     std::vector<Job> jobs_;
     std::vector<Successor> successors_;
     std::vector<JobId> leaders_;
-    // For each rank still to come, the transfers that earlier ranks have with it.
-    std::vector<std::vector<JobId>> loose_ends_;
+    // On each route, in the order of their steps.
+    std::vector<End> sends_;
+    std::vector<End> waits_;
 
     double now_ = 0;
     std::priority_queue<Event> events_;

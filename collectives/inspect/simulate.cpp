@@ -51,22 +51,21 @@ void note_resources(Prediction& most, const Call& call, const Chain& chain, Conn
         std::max(most.memory_bytes, connections + chain.scratch_bytes + bytes_in(chain));
 }
 
-}  // namespace
-
-std::optional<Prediction> simulate(const Scenario& scenario, const Algorithm& algorithm,
-                                   const Machine& machine, ConnectionCost cost) {
+std::optional<Prediction> predict(const Scenario& scenario, Folding folding,
+                                  const Algorithm& algorithm, const Machine& machine,
+                                  ConnectionCost cost) {
     const std::shared_ptr<const Topology> topology = topology_of(scenario);
-    EventModel model(machine, *topology);
-    Prediction prediction;
+    EventModel model(machine, *topology, folding);
+    Prediction prediction{.folded_into = folding.parts > 1 ? folding.seats : 0};
     std::uint64_t least_effort = UINT64_MAX;
-    for (Rank rank = 0; rank < scenario.ranks; ++rank) {
-        const Call call = call_of(scenario, topology, rank);
+    for (Rank seat = 0; seat < folding.seats; ++seat) {
+        const Call call = call_of(scenario, topology, folding.rank_at(seat, 0));
         const Chain chain = build_chain(call, algorithm);
         // Give up early if even the least busy of the first ranks foretells too much.
         constexpr Rank sampled = 4;
-        if (rank < sampled) least_effort = std::min(least_effort, building_effort(call, algorithm));
-        if (rank == sampled &&
-            least_effort * static_cast<std::uint64_t>(scenario.ranks) > max_simulated_tasks)
+        if (seat < sampled) least_effort = std::min(least_effort, building_effort(call, algorithm));
+        if (seat == sampled &&
+            least_effort * static_cast<std::uint64_t>(folding.seats) > max_simulated_tasks)
             return std::nullopt;
         if (model.tasks() + chain.tasks.size() > max_simulated_tasks ||
             model.edges() > max_simulated_edges)
@@ -77,6 +76,36 @@ std::optional<Prediction> simulate(const Scenario& scenario, const Algorithm& al
     prediction.coarseness = model.coarsen(max_extra_fragments);
     prediction.nanoseconds = model.run();
     return prediction;
+}
+
+std::string remarks_on(const Prediction& prediction) {
+    std::vector<std::string> remarks;
+    if (prediction.coarseness != 1) remarks.push_back(cat("fragments x", prediction.coarseness));
+    if (prediction.folded_into != 0) remarks.push_back(cat("folded into ", prediction.folded_into));
+    return remarks.empty() ? "" : cat("(", join(remarks), ")");
+}
+
+}  // namespace
+
+std::optional<Prediction> simulate(const Scenario& scenario, const Algorithm& algorithm,
+                                   const Machine& machine, ConnectionCost cost) {
+    const auto whole = predict(scenario, Folding::none(scenario.ranks), algorithm, machine, cost);
+    return whole ? whole : simulate_folded(scenario, algorithm, machine, cost);
+}
+
+std::optional<Prediction> simulate_folded(const Scenario& scenario, const Algorithm& algorithm,
+                                          const Machine& machine, ConnectionCost cost) {
+    std::optional<Folding> folding = Folding::of(scenario);
+    if (!folding) return std::nullopt;
+    for (const bool swaps : {false, true}) {
+        folding->swaps = swaps;
+        try {
+            return predict(scenario, *folding, algorithm, machine, cost);
+        } catch (const Error&) {
+            // Folded this way, part 0 does not await what it sends.
+        }
+    }
+    return std::nullopt;
 }
 
 std::string simulation_report(const Scenario& scenario, const Machine& machine, ConnectionCost cost,
@@ -94,8 +123,7 @@ std::string simulation_report(const Scenario& scenario, const Machine& machine, 
         } else if (const auto p = simulate(scenario, algorithm, machine, cost)) {
             rows.push_back({name, microseconds_text(p->nanoseconds), cat(p->peers),
                             cat(p->remote_peers), format_bytes(p->scratch_bytes),
-                            format_bytes(p->memory_bytes),
-                            p->coarseness == 1 ? "" : cat("(fragments x", p->coarseness, ")")});
+                            format_bytes(p->memory_bytes), remarks_on(*p)});
         } else {
             rows.push_back({name, "out of reach: its work grows with the square of the ranks"});
         }

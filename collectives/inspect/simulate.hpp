@@ -27,15 +27,20 @@ struct Prediction {
     std::uint64_t memory_bytes = 0;
     // Fragments were modelled this many times too long, to bound the work.
     std::uint64_t coarseness = 1;
+    // Ranks that were modelled, if they stood for the others too.
+    Rank folded_into = 0;
 };
 
 // Bounds the simulator's time and memory.
 inline constexpr std::uint64_t max_simulated_tasks = 6'000'000;
 
-// Nothing if all ranks' chains together would exceed that bound. Throws an Error if the scenario
-// is out of range or the algorithm cannot serve it.
+// Nothing if all ranks' chains together would exceed that bound, and the job cannot be folded.
+// Throws an Error if the scenario is out of range or the algorithm cannot serve it.
 std::optional<Prediction> simulate(const Scenario& scenario, const Algorithm& algorithm,
                                    const Machine& machine, ConnectionCost cost = {});
+// With one part of the job for all. Nothing if the parts do not behave alike.
+std::optional<Prediction> simulate_folded(const Scenario& scenario, const Algorithm& algorithm,
+                                          const Machine& machine, ConnectionCost cost = {});
 
 // A table with a row for each algorithm of the collective, or for `only` that one.
 std::string simulation_report(const Scenario& scenario, const Machine& machine, ConnectionCost cost,

@@ -73,6 +73,29 @@ TEST_CASE(allreduces_cost_what_the_formulas_say) {
     expect_time(predict(scenario, "ring"), 2 * (P - 1) * (L + 2 * o) + moved);
 }
 
+TEST_CASE(one_part_of_an_alltoall_stands_for_all) {
+    for (Scenario scenario : {Scenario{.ranks = 48, .nodes = 6},
+                              {.ranks = 64, .nodes = 8, .domains = 2, .round_robin = true},
+                              {.ranks = 37, .nodes = 37},
+                              {.ranks = 48, .domains = 4},
+                              {.ranks = 40}}) {
+        scenario.collective = Collective::alltoall;
+        for (const std::uint64_t bytes : {8, 64 << 10}) {
+            scenario.bytes = bytes;
+            for (const Algorithm& algorithm : algorithms_of(Collective::alltoall)) {
+                unit::within(cat(describe(scenario), ", ", algorithm.name), [&] {
+                    expect_time(
+                        simulate_folded(scenario, algorithm, {}).value_or(Prediction()),
+                        simulate(scenario, algorithm, {}).value_or(Prediction{1}).nanoseconds,
+                        0.15);
+                });
+            }
+        }
+    }
+    const Scenario uneven{.collective = Collective::alltoall, .ranks = 17, .bytes = 8, .nodes = 4};
+    EXPECT(!simulate_folded(uneven, find_algorithm(Collective::alltoall, "pairwise"), {}));
+}
+
 TEST_CASE(fragments_pipeline) {
     Machine machine = plain_machine();
     machine.network.fragment = machine.domain.fragment = 4096;
