@@ -16,8 +16,10 @@ struct Subcommand {
 
 constexpr Subcommand subcommands[] = {
     {"run", run_command, "start an MPI job with qpchain loaded"},
+    {"compare", compare_command, "time a program with and without qpchain"},
+    {"profile", profile_command, "show where a job's time in collectives went"},
     {"info", info_command, "show devices, transports, queues, and what needs mending"},
-    {"selftest", selftest_command, "check every transport and mode that this machine has"},
+    {"selftest", selftest_command, "check this machine, or a whole cluster"},
     {"tune", tune_command, "time the algorithms and write a parameter file"},
     {"explain", explain_command, "show the algorithm and the chain for a call"},
     {"simulate", simulate_command, "predict time, connections and memory at any scale"},

@@ -9,7 +9,9 @@
 #include <cstring>
 
 #include "chain/nic/work_program.hpp"
+#include "tools/cluster_test.hpp"
 #include "tools/job_settings.hpp"
+#include "tools/mpi_job.hpp"
 #include "tools/subcommands.hpp"
 #include "transport/contract/contract.hpp"
 #include "transport/verbs/offload_checks.hpp"
@@ -18,12 +20,18 @@ namespace qpchain::tools {
 namespace {
 
 constexpr std::string_view selftest_synopsis = R"(Usage: qpchain selftest [OPTION...] [TRANSPORT...]
+       qpchain selftest --cluster [OPTION...] [-- MPIRUN OPTION...]
 Checks that each transport keeps its contract, on every device and in every mode
 that this machine has, and that RDMA devices can wait as the NIC executor needs.
 Traffic stays on this machine. TRANSPORT is shm, verbs or ucx; naming one makes
 its absence a failure.
 
+With --cluster it does that on every node of an allocation, times each transport
+between neighbouring nodes, validates the collectives and compares their speed
+with the MPI library's. It names any node that is slow or unreachable.
+
   qpchain selftest verbs --mca coll_qpchain_verbs_device mlx5_0
+  qpchain selftest --cluster --hostfile hosts
 )";
 
 struct Subject {
@@ -225,11 +233,32 @@ int selftest_command(const Words& words) {
     SelftestOptions options;
     CommandLine line(selftest_synopsis);
     line.flag("-v --verbose", "list every check", options.verbose);
-    line.number("--timeout SECONDS", "for one device and mode", options.seconds, 1, 86'400);
+    line.number("--timeout SECONDS", "for one device and mode, or one job", options.seconds, 1,
+                86'400);
+    bool is_cluster = false;
+    ClusterTestOptions cluster;
+    line.flag("--cluster", "check an allocation; the next four options imply it", is_cluster);
+    line.text("--hosts LIST", "its nodes (default: those that mpirun finds)", cluster.hosts);
+    line.text("--hostfile FILE", "the same, one to a line", cluster.hostfile);
+    line.number("--ranks-per-node N", "in the jobs that span all nodes", cluster.ranks_per_node, 1,
+                4096);
+    line.text("-o --output FILE", "for a bug report (default qpchain-selftest.txt)",
+              cluster.output);
     JobSettings job(line);
-    const auto named = job.parse_or_help(words, 3);
+    const auto dashes = std::ranges::find(words, "--");
+    auto named = job.parse_or_help({words.begin(), dashes}, 3);
     if (!named) return 0;
     job.require_valid();
+    if (is_cluster || cluster != ClusterTestOptions()) {
+        if (!named->empty())
+            throw UsageError("a cluster test takes its transports from coll_qpchain_transports");
+        Words all_words = words;
+        cluster.mpirun_options = take_mpirun_options(all_words);
+        cluster.seconds = options.seconds;
+        return test_cluster(cluster, job.settings());
+    }
+    // Here, "--" only ends the options.
+    if (dashes != words.end()) named->insert(named->end(), dashes + 1, words.end());
 
     const std::vector<std::string_view> all{"shm", "verbs", "ucx"};
     std::vector<std::string_view> transports = named->empty() ? all : decltype(all)();

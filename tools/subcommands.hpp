@@ -12,6 +12,8 @@ int explain_command(const Words& words);
 int simulate_command(const Words& words);
 int selftest_command(const Words& words);
 int tune_command(const Words& words);
+int profile_command(const Words& words);
+int compare_command(const Words& words);
 
 // At once, so that it keeps its place among the messages on standard error.
 void print(std::string_view text);

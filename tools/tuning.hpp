@@ -1,23 +1,69 @@
-// Turns the timings of `qpchain tune` into a parameter file.
+// Finds, for one collective and one number of ranks, the rules that timings bear out.
+//
+// All algorithms are first screened. The best of many noisy timings looks better than it is, so
+// each winner is then timed afresh against qpchain's own choice, and only those runs count.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 
 #include "collectives/algorithms.hpp"
+#include "core/profile/profile.hpp"
+#include "tools/statistics.hpp"
 
 namespace qpchain::tools {
 
-// One score for each round; higher is faster. The null algorithm is qpchain's own choice.
-using Scores = std::map<const Algorithm*, std::vector<double>>;
-using ScoresBySize = std::map<std::uint64_t, Scores>;
-using ScoresByRanks = std::map<std::uint64_t, ScoresBySize>;
-using Timings = std::map<Collective, ScoresByRanks>;
+// By the size to time: the sizes that a rule for it may come to cover.
+using TunedSizes = std::map<std::uint64_t, Interval>;
+// By collective and ranks, of which 0 leaves the number to mpirun.
+using TuningPlan = std::map<std::pair<Collective, std::uint64_t>, TunedSizes>;
 
-// An algorithm gets a rule only where it beat the built-in choice clearly and in every round, so
-// noise leaves the defaults alone. A timing speaks for the sizes and rank counts nearest to it on
-// a logarithmic scale, but for no rank count outside those timed.
-std::vector<Rule> rules_from(const ScoresByRanks& scores);
+// Each reaches halfway to its neighbours on a logarithmic scale, and a factor of two at the ends.
+TunedSizes sizes_with_reach(const std::set<std::uint64_t>& sizes);
+// The calls of the profile that rules can choose for, each at its mean size.
+TuningPlan plan_from(const Profile& profile);
 
-std::string parameter_file_from(const Timings& timings);
+// Runs one job with these rules. Returns a score for each size; higher is faster.
+using Timer = std::function<std::map<std::uint64_t, double>(const std::vector<Rule>& rules,
+                                                            const std::set<std::uint64_t>& sizes)>;
+
+struct Rounds {
+    int screening = 3;
+    int confirming = 6;
+
+    // About as many as tune() runs.
+    int jobs(Collective collective) const;
+};
+
+struct Finding {
+    std::uint64_t bytes = 0;
+    const Algorithm* algorithm = nullptr;
+    // Over qpchain's own choice, in the fresh runs.
+    Ratio gain;
+    // What its rule covers. Nothing if the gain was not confirmed.
+    std::optional<Interval> covers{};
+};
+
+// One for each size at which an algorithm has won the screening.
+std::vector<Finding> tune(Collective collective, const TunedSizes& sizes, const Rounds& rounds,
+                          const Timer& time);
+
+// A parameter file that grows as findings come.
+class TunedFile {
+public:
+    // The evidence is kept as comments.
+    void add(Collective collective, std::uint64_t ranks, const std::vector<Finding>& findings);
+    // `unfinished` collectives are still to be timed.
+    std::string text(const std::set<Collective>& unfinished) const;
+
+private:
+    struct Section {
+        std::string evidence;
+        std::vector<Rule> rules;
+    };
+
+    std::map<Collective, Section> sections_;
+};
 
 }  // namespace qpchain::tools

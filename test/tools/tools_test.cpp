@@ -1,11 +1,13 @@
-// The judgements of `qpchain tune` and `qpchain info`, on made-up facts whose verdict is known, and
-// how the command and the component read a parameter's value.
+// The judgements of `qpchain info` and the cluster test, on made-up facts whose verdict is known,
+// and how the command and the component read a parameter's value.
 #include <unistd.h>
+
+#include <set>
 
 #include "support/parameter.hpp"
 #include "test/unit/harness/cases.hpp"
+#include "tools/cluster_verdict.hpp"
 #include "tools/diagnosis.hpp"
-#include "tools/tuning.hpp"
 
 namespace qpchain::tools {
 namespace {
@@ -13,51 +15,54 @@ namespace {
 using unit::expect_text;
 using unit::refusal_of;
 
-const Algorithm* allreduce(std::string_view name) {
-    return &find_algorithm(Collective::allreduce, name);
+// What is said of a ring of nodes a, b, c and so on, if `spoil` is applied to each pair.
+std::string verdict_on(std::size_t nodes, const std::function<void(NodePair&)>& spoil) {
+    Words names;
+    for (std::size_t node = 0; node < nodes; ++node) names.emplace_back(1, 'a' + node);
+    std::vector<NodePair> pairs;
+    for (const std::vector<NodePair>& round : ring_rounds(nodes)) {
+        std::set<std::size_t> busy;
+        for (NodePair pair : round) {
+            EXPECT(busy.insert(pair.first).second && busy.insert(pair.second).second);
+            pair.short_seconds = 2e-6;
+            pair.long_seconds = 20e-6 + 1e-6 * static_cast<double>(pair.first % 3);
+            spoil(pair);
+            pairs.push_back(pair);
+        }
+    }
+    EXPECT_EQUAL(pairs.size(), nodes > 2 ? nodes : nodes - 1);
+    std::string verdict;
+    for (const NodeFault& fault : faults_among(names, pairs))
+        verdict += fault.text.substr(0, fault.text.find(':')) + ";";
+    return verdict;
 }
 
-Scores won_by(std::string_view name) {
-    return {{nullptr, {1, 2, 4}},
-            {allreduce("hierarchical"), {1.1, 2.2, 4.4}},
-            {allreduce(name), {2, 4, 8}}};
+TEST_CASE(one_bad_node_is_named_wherever_it_is) {
+    for (std::size_t nodes = 3; nodes <= 9; ++nodes) {
+        EXPECT_EQUAL(verdict_on(nodes, [](NodePair&) {}), "");
+        for (std::size_t bad = 0; bad < nodes; ++bad) {
+            const auto verdict = [&](auto NodePair::*field, auto value) {
+                return verdict_on(nodes, [&](NodePair& pair) {
+                    if (pair.first == bad || pair.second == bad) pair.*field = value;
+                });
+            };
+            const std::string node = cat("node ", static_cast<char>('a' + bad), " is ");
+            EXPECT_EQUAL(verdict(&NodePair::long_seconds, 40e-6), node + "slow;");
+            EXPECT_EQUAL(verdict(&NodePair::short_seconds, 9e-6), node + "slow;");
+            EXPECT_EQUAL(verdict(&NodePair::failure, "unreachable"), node + "unreachable;");
+        }
+    }
 }
 
-void expect_rules(const ScoresByRanks& scores, const char* expected) {
-    const std::vector<Rule> rules = rules_from(scores);
-    const std::string text = format_rules(rules);
-    EXPECT_EQUAL(text, expected);
-    if (!rules.empty()) EXPECT(parse_rules(Collective::allreduce, text) == rules);
-}
-
-TEST_CASE(sizes_meet_at_their_geometric_mean) {
-    expect_rules({{4,
-                   {{8, won_by("recursive_doubling")},
-                    {512, won_by("recursive_doubling")},
-                    {2048, won_by("ring")}}}},
-                 "recursive_doubling:bytes=0-1023:ranks=4,ring:bytes=1k-:ranks=4");
-}
-
-TEST_CASE(rank_counts_reach_no_further_than_those_timed) {
-    expect_rules({{4, {{8, won_by("recursive_doubling")}}}, {16, {{8, won_by("ring")}}}},
-                 "recursive_doubling:ranks=4-7,ring:ranks=8-16");
-    expect_rules({{2, {{8, won_by("recursive_doubling")}}}, {3, {{8, won_by("ring")}}}},
-                 "recursive_doubling:ranks=2,ring:ranks=3");
-}
-
-TEST_CASE(noise_makes_no_rule) {
-    const Scores slight{{nullptr, {1, 1, 1}}, {allreduce("ring"), {1.04, 1.04, 1.04}}};
-    const Scores unsteady{{nullptr, {1, 1, 1}}, {allreduce("ring"), {3, 0.9, 3}}};
-    expect_rules({{4, {{8, slight}, {32, unsteady}}}}, "auto");
-    expect_rules({{4, {{8, won_by("ring")}, {32, slight}, {128, won_by("ring")}}}},
-                 "ring:bytes=0-15:ranks=4,ring:bytes=64-:ranks=4");
-}
-
-TEST_CASE(the_file_starts_with_its_version) {
-    const std::string text =
-        parameter_file_from({{Collective::allreduce, {{4, {{8, won_by("ring")}}}}}});
-    EXPECT(text.starts_with("# qpchain tune, format version 1\n"));
-    EXPECT(text.ends_with("\ncoll_qpchain_allreduce_algorithm = ring:ranks=4\n"));
+TEST_CASE(no_node_is_blamed_for_its_neighbours) {
+    const auto slow_from = [](std::set<std::size_t> firsts) {
+        return verdict_on(
+            8, [&](NodePair& pair) { pair.long_seconds *= firsts.contains(pair.first) ? 2 : 1; });
+    };
+    EXPECT_EQUAL(slow_from({2}), "the pair c and d is slow;");
+    EXPECT_EQUAL(slow_from({1, 2, 3, 4}), "node e is slow;node c is slow;");
+    EXPECT_EQUAL(verdict_on(4, [](NodePair& pair) { pair.failure = "unreachable"; }),
+                 "every pair of nodes;");
 }
 
 TEST_CASE(only_ports_that_are_down_or_closed_are_problems) {
