@@ -11,8 +11,9 @@ configure_for_arm() {
     local folder=$work/$1 system=$work/$1-root
     local flags="--sysroot=$system -Wno-psabi $3"
     "$root/scripts/make-debian-root" "$system" bookworm --variant=extract --architectures=arm64 \
-        --include="libc6-dev,libstdc++6,$2"
-    export PKG_CONFIG_SYSROOT_DIR=$system PKG_CONFIG_LIBDIR=$system/usr/lib/aarch64-linux-gnu/pkgconfig
+        --include="libc6-dev,libstdc++6,nlohmann-json3-dev,$2"
+    export PKG_CONFIG_SYSROOT_DIR=$system
+    export PKG_CONFIG_LIBDIR=$system/usr/lib/aarch64-linux-gnu/pkgconfig:$system/usr/share/pkgconfig
     configure_in "$folder" --host=aarch64-linux-gnu --build="$("$root/autotools/config.guess")" \
         PKG_CONFIG=pkg-config CFLAGS="$flags" CXXFLAGS="$flags" "${@:4}"
     "$root/scripts/merge-sources" "$folder" %
