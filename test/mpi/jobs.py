@@ -217,8 +217,9 @@ def reproducible():
 
 def selection():
     cases = "predefined_communicators sample_world"
+    # On Open MPI 6, osc/ucx prints an error when it finds no network.
     yield Job("selection/alone", 4, f"{cases} window duplicate_while_busy=2",
-              open_mpi={"coll": "qpchain"})
+              open_mpi={"coll": "qpchain", "osc": "^ucx"})
     yield Job("selection/listed", 5, f"{cases} intercommunicator",
               open_mpi={"coll": "qpchain,basic,libnbc,self,inter"},
               proofs=tuple(fell_back(name, "intercommunicator")
