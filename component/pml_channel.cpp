@@ -2,16 +2,17 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "support/error.hpp"
 #include "support/text.hpp"
 #include "transport/pml/oob_queue.hpp"
 
 namespace qpchain {
 
-void PmlChannel::connect(PeerId peer) {
-    if (is_connected_[peer]) return;
-    connected_peers_.push_back(peer);
-    is_connected_[peer] = true;
+void PmlChannel::note_contact(PeerId peer, Contact contact) {
+    if (contacts_[peer] == Contact::none) known_peers_.push_back(peer);
+    contacts_[peer] = std::max(contacts_[peer], contact);
 }
 
 void PmlChannel::keep_if_posted(PeerId peer) {
@@ -23,7 +24,8 @@ void PmlChannel::keep_if_posted(PeerId peer) {
 void PmlChannel::send(OobMessage message) {
     if (is_closed_) return;
     const PeerId peer = message.peer;
-    if (OobQueue::connects_peers(message)) connect(peer);
+    if (OobQueue::connects_peers(message))
+        note_contact(peer, OobQueue::is_handshake(message) ? Contact::greeted : Contact::connected);
     Pending& pending = pending_.emplace_back(Pending{std::move(message), nullptr});
     pending.request =
         qpchain_ompi_post_send(peer, pending.message.bytes.data(), pending.message.bytes.size());
@@ -46,12 +48,12 @@ void PmlChannel::receive(OobBatch& events) {
             if (status.failed) throw Error("a receive from the PML has failed");
             const std::byte* first = receive.memory.data();
             if (status.length == 0) {
-                ++disconnects_received_;
+                note_contact(status.process, Contact::disconnected);
             } else {
                 events.messages.push_back({status.process, Blob(first, first + status.length)});
+                if (OobQueue::connects_peers(events.messages.back()))
+                    note_contact(status.process, Contact::connected);
             }
-            if (status.length == 0 || OobQueue::connects_peers(events.messages.back()))
-                connect(status.process);
         }
         receive.memory.reserve(max_oob_bytes);
         receive.request = qpchain_ompi_post_receive(receive.memory.data(), max_oob_bytes);
@@ -97,14 +99,17 @@ void PmlChannel::disconnect() {
     // Not through send: progress may use that while the PML is sending one of these.
     std::vector<ompi_request_t*> disconnects;
     for (std::size_t told = 0, polls = 0;; ++polls) {
-        for (; told < connected_peers_.size(); ++told) {
-            if (ompi_request_t* request = qpchain_ompi_post_send(connected_peers_[told], "", 0))
+        for (; told < known_peers_.size(); ++told) {
+            if (ompi_request_t* request = qpchain_ompi_post_send(known_peers_[told], "", 0))
                 disconnects.push_back(request);
         }
         qpchain_oob_status status{};
         std::erase_if(disconnects,
                       [&](ompi_request_t* sent) { return qpchain_ompi_test(sent, &status); });
-        if (disconnects.empty() && disconnects_received_ >= told) return;
+        const auto is_awaited = [this](PeerId peer) {
+            return contacts_[peer] == Contact::connected;
+        };
+        if (disconnects.empty() && std::ranges::none_of(known_peers_, is_awaited)) return;
         qpchain_ompi_progress();
         // The others may be computing for long yet.
         if (polls % 64 == 63) usleep(100);

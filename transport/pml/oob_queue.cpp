@@ -96,6 +96,10 @@ bool OobQueue::connects_peers(const OobMessage& message) {
     return topic != Topic::abort && topic != Topic::offload;
 }
 
+bool OobQueue::is_handshake(const OobMessage& message) {
+    return prefix_of(message).topic == Topic::handshake;
+}
+
 void OobQueue::note_sent(OobMessage message) {
     PeerState& to = peers_.at(message.peer);
     to.gone[prefix_of(message).ticket - to.completed - 1] = 1;

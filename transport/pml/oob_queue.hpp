@@ -56,6 +56,7 @@ public:
 
     // False for an OOB message that its receiver may never read, and need not answer.
     static bool connects_peers(const OobMessage& message);
+    static bool is_handshake(const OobMessage& message);
 
     bool has_outgoing() const { return !outgoing_.empty(); }
     // `batch` must be empty.
