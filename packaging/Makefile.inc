@@ -13,7 +13,7 @@ endif
 
 $(module_DATA): packaging/modulefile.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) packaging && sed -e 's|[@]prefix@|$(prefix)|; s|[@]bindir@|$(bindir)|' \
-	    -e 's|[@]libdir@|$(libdir)|; s|[@]mandir@|$(mandir)|' \
+	    -e 's|[@]libdir@|$(libdir)|' \
 	    -e 's|[@]modulefile@|$(moduledir)/$(PACKAGE_VERSION)|; s|[@]mpi@|$(MPI_NAME)|' \
 	    -e 's|[@]front_end@|$(module_front_end)|; s|[@]pmix@|$(PMIX_COMPONENT_DIR)|' \
 	    $(srcdir)/packaging/modulefile.in >$@

@@ -106,7 +106,7 @@ void AttachedComm::make_team() {
     require_success(PMPI_Allreduce(MPI_IN_PLACE, &vote, 2, MPI_UINT64_T, MPI_BOR, handle_),
                     "agree on a name for a communicator");
     if (vote.has_gpu != 0) {
-        if (world_ranks_.front() == 0 && admission_.rank() == 0) job_.explain_gpu();
+        job_.explain_gpu();
         return pass_all_on("gpu");
     }
     const auto is_remote = [this](int rank) {

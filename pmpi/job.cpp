@@ -71,7 +71,7 @@ std::uint64_t Job::new_communicator_name() {
 }
 
 void Job::explain_gpu() {
-    if (has_explained_gpu_.test_and_set()) return;
+    if (library.process().rank != 0 || has_explained_gpu_.test_and_set()) return;
     print_line(
         "collectives go to the MPI library, because it is GPU-aware and a GPU runtime is loaded; "
         "if all their buffers are on the host, set QPCHAIN_HOST_BUFFERS=1");

@@ -19,7 +19,7 @@ struct Job {
     }
     // Below 2^63, and different from every other that a process of the job makes.
     std::uint64_t new_communicator_name();
-    // Each prints its line once.
+    // World rank 0 prints one line, for whichever comes first.
     void explain_gpu();
     void explain_late_gpu();
 
