@@ -17,6 +17,9 @@ LOOPBACK = {
     "FI_TCP_IFACE": "lo",
 }
 
+# Open MPI 6's components for the ranks of one node.
+NODE_COMPONENTS = ("xhc", "acoll")
+
 Command = Sequence[str | Path]
 
 
@@ -27,20 +30,25 @@ class Failure(Exception):
 @dataclass
 class Side:
     name: str
-    library: str  # whose binaries it runs: system, openmpi5, ucc or mpich
+    library: str  # whose binaries it runs: system, openmpi5, openmpi6, ucc or mpich
     mpicc: Command
     launch: Command
     component: str = ""  # which Open MPI must select, unless the side is qpchain or MPICH
 
+    @property
+    def may_fail(self) -> bool:
+        """These are off by default, and can crash or hang, as xhc does without XPMEM."""
+        return self.component in NODE_COMPONENTS
 
-def run(command: Command) -> subprocess.CompletedProcess[str]:
+
+def run(command: Command, check: bool = True) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
     try:
         job = subprocess.run(words, env={**LOOPBACK, **os.environ}, text=True, capture_output=True,
                              stdin=subprocess.DEVNULL, timeout=600, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(f"cannot run {words[0]}: {error}") from error
-    if job.returncode != 0:
+    if check and job.returncode != 0:
         raise Failure(f"{' '.join(words)} ended with status {job.returncode}:\n{job.stderr}")
     return job
 
@@ -78,7 +86,7 @@ def tools_of(options: argparse.Namespace, library: str) -> tuple[str, Command, s
 
 
 def open_mpi_sides(options: argparse.Namespace, components: Sequence[str],
-                   interface: str = "lo") -> list[Side]:
+                   interface: str = "lo", of_openmpi6: Sequence[str] = ()) -> list[Side]:
     """qpchain, its Open MPI with each of the components, and the other Open MPIs in `options`."""
     def side(label: str, library: str, component: str, *settings: str) -> Side:
         _, mpicc, mpirun = tools_of(options, library)
@@ -92,9 +100,10 @@ def open_mpi_sides(options: argparse.Namespace, components: Sequence[str],
         return Side(label.format(version), library, mpicc, launch, component)
 
     sides = [side("qpchain", "system", "")]
-    for name in components:
-        raised = [] if name == "tuned" else [f"coll_{name}_priority=100"]
-        sides.append(side(f"Open MPI {{}} {name}", "system", name, *raised))
+    for library, names in ("system", components), ("openmpi6", of_openmpi6):
+        for name in names:
+            raised = [] if name == "tuned" else [f"coll_{name}_priority=100"]
+            sides.append(side(f"Open MPI {{}} {name}", library, name, *raised))
     if options.openmpi5:
         sides.append(side("Open MPI {} default", "openmpi5", "tuned"))
     if options.ucc:
