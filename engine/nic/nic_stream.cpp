@@ -35,8 +35,13 @@ void NicStream::start(NicPlan& plan, const Operands& operands, Completion& compl
     auto shared = std::static_pointer_cast<NicPlan>(plan.shared_from_this());
     waiting_.reserve(waiting_.size() + 1);
     const Collective collective = plan.traits.collective;
-    if (!has_proposed_ && plan.needs_addresses)
-        propose({collective, collective == Collective::barrier ? shared : nullptr});
+    if (!has_proposed_ && plan.needs_addresses) {
+        // Its peers may still be about to post the call that this rank has refused.
+        const bool has_refused = must_tell_of_drop_ || !refusals_.empty();
+        propose({.collective = collective,
+                 .plan = collective == Collective::barrier ? shared : nullptr,
+                 .objection = has_refused ? "an earlier call had bad arguments" : ""});
+    }
     waiting_.push({std::move(shared), operands, FloatModes::current(), &completion});
     ++state_.waiting_calls;
     make_ready();
