@@ -94,6 +94,8 @@ private:
     static qpchain_buffer plain(const void* address, MPI_Count count, MPI_Datatype type) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
         const auto* in_place = reinterpret_cast<const void*>(qpchain_in_place_address);
+        // Where MPI_IN_PLACE is another address, an empty buffer may have this one, as in Rust.
+        if (address == in_place && address != MPI_IN_PLACE) address = nullptr;
         return {address == MPI_IN_PLACE ? in_place : address, handle_of(type), nullptr, count};
     }
 

@@ -14,7 +14,11 @@ namespace {
     }
     return or_abort([&]() __attribute__((always_inline)) {
         AttachedComm* attached = current_job->communicators.find(comm);
-        return attached != nullptr ? attached->call(arguments, collective) : passed_on;
+        if (attached != nullptr) [[likely]]
+            return attached->call(arguments, collective);
+        if (CommTable::is_being_freed(comm))
+            current_job->count_fallback(collective, Form::blocking, "being_freed");
+        return static_cast<int>(passed_on);
     });
 }
 
@@ -34,6 +38,10 @@ void read_info(MPI_Comm comm, MPI_Info info, bool is_new) noexcept {
         if (AttachedComm* attached = current_job->communicators.find(comm))
             attached->read_info(info, is_new);
     });
+}
+
+int free_with(int (*end)(MPI_Comm*), MPI_Comm* comm) {
+    return current_job != nullptr ? current_job->communicators.free(comm, end) : end(comm);
 }
 
 }  // namespace
@@ -97,6 +105,14 @@ QPCHAIN_EXPORT int MPI_Comm_set_info(MPI_Comm comm, MPI_Info info) {
     const int result = PMPI_Comm_set_info(comm, info);
     if (result == MPI_SUCCESS) qpchain::pmpi::read_info(comm, info, false);
     return result;
+}
+
+QPCHAIN_EXPORT int MPI_Comm_free(MPI_Comm* comm) {
+    return qpchain::pmpi::free_with(PMPI_Comm_free, comm);
+}
+
+QPCHAIN_EXPORT int MPI_Comm_disconnect(MPI_Comm* comm) {
+    return qpchain::pmpi::free_with(PMPI_Comm_disconnect, comm);
 }
 
 }  // extern "C"

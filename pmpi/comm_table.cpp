@@ -10,6 +10,13 @@ bool needs_attribute(MPI_Comm comm) {
     return comm != MPI_COMM_WORLD && comm != MPI_COMM_SELF;
 }
 
+// A delete callback may free another communicator, so a thread has a stack of these.
+struct Freeing {
+    MPI_Comm comm;
+    const Freeing* outer;
+};
+constinit thread_local const Freeing* innermost_freeing = nullptr;
+
 }  // namespace
 
 CommTable::CommTable(Job& job) : job_(job) {
@@ -25,7 +32,7 @@ CommTable::~CommTable() {
 }
 
 AttachedComm* CommTable::search(MPI_Comm comm) {
-    if (comm == MPI_COMM_NULL) return nullptr;
+    if (comm == MPI_COMM_NULL || is_being_freed(comm)) return nullptr;
     std::unique_lock lock(mutex_);
     auto found = attached_.find(comm);
     if (found == attached_.end()) {
@@ -42,6 +49,26 @@ AttachedComm* CommTable::search(MPI_Comm comm) {
         shortcut.handle.store(handle_of(comm), std::memory_order_release);
     }
     return found->second.get();
+}
+
+int CommTable::free(MPI_Comm* comm, int (*end)(MPI_Comm*)) {
+    if (comm == nullptr || !needs_attribute(*comm)) return end(comm);
+    std::unique_lock lock(mutex_);
+    const bool is_attached = attached_.contains(*comm);
+    lock.unlock();
+    // First, so that all ranks pass those calls on, in whatever order they set their attributes.
+    if (is_attached) PMPI_Comm_delete_attr(*comm, key_);
+    const Freeing freeing{*comm, innermost_freeing};
+    innermost_freeing = &freeing;
+    const int result = end(comm);
+    innermost_freeing = freeing.outer;
+    return result;
+}
+
+bool CommTable::is_being_freed(MPI_Comm comm) {
+    const Freeing* each = innermost_freeing;
+    while (each != nullptr && each->comm != comm) each = each->outer;
+    return each != nullptr;
 }
 
 int CommTable::on_free(MPI_Comm comm, int /*key*/, void* /*value*/, void* table) {

@@ -24,6 +24,11 @@ public:
         return search(comm);
     }
 
+    // Calls `end`, which frees the communicator. The program's delete callbacks may still make
+    // collective calls on it, and those find nothing: an attribute set then would never be deleted.
+    int free(MPI_Comm* comm, int (*end)(MPI_Comm*));
+    static bool is_being_freed(MPI_Comm comm);
+
 private:
     // The first communicator to find one empty keeps it until it is freed. So a thread that finds
     // its own communicator there needs no lock.

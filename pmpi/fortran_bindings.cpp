@@ -94,6 +94,13 @@ int call_c(int (*function)(Parameters...), Addresses... arguments) {
     return function(Converted<Parameters>(arguments).value...);
 }
 
+// For the two that free a communicator, and so read the handle that they then write.
+int call_c(int (*function)(MPI_Comm*), void* fortran_comm) {
+    Converted<MPI_Comm*> comm(fortran_comm);
+    comm.made = Converted<MPI_Comm>(fortran_comm).value;
+    return function(comm.value);
+}
+
 #ifdef OPEN_MPI
 std::vector<MPI_Datatype> converted_types(const void* types, std::size_t count) {
     // With one to spare, since the library refuses a null array.

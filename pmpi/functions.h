@@ -50,17 +50,19 @@
 #endif
 
 /* ROW(name, Name, how many parameters), for the others that take the same in C and Fortran. */
-#define QPCHAIN_INFO_FUNCTIONS(ROW) \
+#define QPCHAIN_COMM_FUNCTIONS(ROW) \
     ROW(comm_dup_with_info, Comm_dup_with_info, 3, ) \
-    ROW(comm_set_info, Comm_set_info, 2, )
+    ROW(comm_set_info, Comm_set_info, 2, ) \
+    ROW(comm_free, Comm_free, 1, ) \
+    ROW(comm_disconnect, Comm_disconnect, 1, )
 
 /* The Fortran functions that go straight to PMPI_, and so must be defined here too: all of Open
  * MPI's, and those in MPICH's mpi_f08 that take no buffer. */
 #ifdef OPEN_MPI
-#define QPCHAIN_FORTRAN_FUNCTIONS(ROW) QPCHAIN_COLLECTIVES(ROW) QPCHAIN_INFO_FUNCTIONS(ROW)
+#define QPCHAIN_FORTRAN_FUNCTIONS(ROW) QPCHAIN_COLLECTIVES(ROW) QPCHAIN_COMM_FUNCTIONS(ROW)
 #define QPCHAIN_FORTRAN_NAMES(F, name, ...) F(mpi_##name##_, __VA_ARGS__) F(mpi_##name##_f08_, __VA_ARGS__)
 #else
-#define QPCHAIN_FORTRAN_FUNCTIONS(ROW) ROW(barrier, Barrier, 1, ) QPCHAIN_INFO_FUNCTIONS(ROW)
+#define QPCHAIN_FORTRAN_FUNCTIONS(ROW) ROW(barrier, Barrier, 1, ) QPCHAIN_COMM_FUNCTIONS(ROW)
 #define QPCHAIN_FORTRAN_NAMES(F, name, ...) F(mpi_##name##_f08_, __VA_ARGS__)
 #endif
 

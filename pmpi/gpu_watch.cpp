@@ -30,6 +30,10 @@ bool library_is_gpu_aware() {
     for (int kind = 0, is_supported = 0; query != nullptr && kind < 3; ++kind) {
         if (query(kind, &is_supported) == MPI_SUCCESS && is_supported != 0) return true;
     }
+    // Open MPI 4.1 may have no answer, and still take GPU buffers through UCX's modules for them.
+    for (const char* name : {"libuct_cuda.so.0", "libuct_rocm.so.0"}) {
+        if (void* module = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return dlclose(module) == 0;
+    }
     // The switches of Cray MPICH, MVAPICH and Intel MPI.
     constexpr std::array switches{"MPICH_GPU_SUPPORT_ENABLED",
                                   "MV2_USE_CUDA",

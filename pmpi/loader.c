@@ -6,6 +6,7 @@
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -17,7 +18,20 @@
 /* Every argument is an integer or an address, and takes one register or one word of the stack. */
 typedef intptr_t word;
 
+static int count_mpi_libraries(struct dl_phdr_info* library, size_t bytes, void* count) {
+    (void)bytes;
+    if (strstr(library->dlpi_name, "/libmpi.so") != NULL ||
+        strstr(library->dlpi_name, "/libmpich.so") != NULL)
+        ++*(int*)count;
+    return 0;
+}
+
 static void* load(const char* name) {
+    /* A serial program may link stubs in place of MPI. Those have no profiling interface. */
+    const int links_mpi = dlsym(RTLD_DEFAULT, "PMPI_Init") != NULL;
+    void* stub = links_mpi ? NULL : dlsym(RTLD_NEXT, name);
+    if (stub != NULL) return stub;
+
     static const char anchor = 0;
     Dl_info self;
     char path[PATH_MAX] = "";
@@ -28,9 +42,17 @@ static void* load(const char* name) {
     }
     void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     void* function = library == NULL ? NULL : dlsym(library, name);
-    if (function != NULL) return function;
+    const char* fault = function == NULL ? dlerror() : NULL;
+    /* If the program has opened its MPI privately, as Python does, qpchain would start another. */
+    int mpi_libraries = 0;
+    if (!links_mpi) dl_iterate_phdr(count_mpi_libraries, &mpi_libraries);
+    if (mpi_libraries > 1)
+        fault =
+            "it was built for another MPI library than this program uses; build it again with "
+            "--with-mpi=PREFIX of that library";
+    if (fault == NULL) return function;
     /* To carry on without it would hang the ranks that have it. */
-    fprintf(stderr, "qpchain: cannot load the preload library: %s\n", dlerror());
+    fprintf(stderr, "qpchain: cannot load the preload library: %s\n", fault);
     _exit(1);
 }
 
@@ -68,7 +90,7 @@ static inline void* find(void* _Atomic* known, const char* name) {
 
 QPCHAIN_COLLECTIVES(USUAL_COUNTS)
 QPCHAIN_LARGE_COUNT_COLLECTIVES(LARGE_COUNTS)
-QPCHAIN_INFO_FUNCTIONS(IN_C)
+QPCHAIN_COMM_FUNCTIONS(IN_C)
 PLAIN(MPI_Init, 2)
 PLAIN(MPI_Init_thread, 4)
 QPCHAIN_FORTRAN_FUNCTIONS(IN_FORTRAN)

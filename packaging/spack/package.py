@@ -1,6 +1,8 @@
 # mypy: disable-error-code="import", allow-subclassing-any
 """The Spack recipe, for Spack 1.0 or later. docs/install.md says how to use it."""
 
+import os
+
 from spack_repo.builtin.build_systems.autotools import AutotoolsPackage
 
 from spack.package import (
@@ -19,6 +21,7 @@ class Qpchain(AutotoolsPackage):
     component, and a preload library for any MPI."""
 
     # The tarball is the one that `make dist` writes, from a mirror or the current folder.
+    url = f"file://{os.getcwd()}/qpchain-0.1.0.tar.gz"
     manual_download = True
 
     license("BSD-3-Clause")

@@ -253,6 +253,42 @@ const Case call_in_finalize("call_in_finalize", [] {
     MPI_Comm_free_keyval(&key);
 });
 
+// So do they when a communicator is freed. The next one, of another size, may get its handle.
+const Case call_in_free("call_in_free", [] {
+    const auto clean_up = [](MPI_Comm comm, int /*key*/, void* /*value*/, void* /*state*/) {
+        return MPI_Barrier(comm);
+    };
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, clean_up, &key, nullptr);
+    for (const bool is_used : {true, false}) {
+        MPI_Comm comm = MPI_COMM_NULL;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        MPI_Comm_set_attr(comm, key, nullptr);
+        if (is_used) expect_working("MPI_Comm_dup", comm);
+        MPI_Comm_free(&comm);
+        MPI_Comm_split(MPI_COMM_WORLD, world_rank() % 2, 0, &comm);
+        expect_working("a barrier in a delete callback", comm);
+        MPI_Comm_free(&comm);
+    }
+    MPI_Comm_free_keyval(&key);
+});
+
+// Rust gives an empty slice the address 1. In Open MPI that is MPI_IN_PLACE, so this is for MPICH.
+const Case empty_buffer_at_1("empty_buffer_at_1", [] {
+    const Group group(Neighbourhood::none);
+    const int own = 41;
+    int gathered = 0;
+    std::vector<int> counts(static_cast<std::size_t>(group.size));
+    const std::vector<int> offsets(counts.size());
+    counts[0] = 1;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const void* source = group.rank == 0 ? &own : reinterpret_cast<const void*>(1);
+    MPI_Gatherv(source, counts[group.rank], MPI_INT, &gathered, counts.data(), offsets.data(),
+                MPI_INT, 0, group.comm);
+    expect(group.rank != 0 || gathered == own, cat("gathered ", gathered));
+    expect_working("an empty buffer", group.comm);
+});
+
 // Needs MPI_THREAD_MULTIPLE. Three threads make blocking calls, on communicators that come and go.
 const Case blocking_threads("blocking_threads", 20, [](int rounds) {
     const std::array<Group, 3> parents;

@@ -85,6 +85,7 @@ def same_cases(algorithms):
 def public_interface(launcher):
     yield Job("public/types-and-communicators", 3, "types_without_gaps every_way_of_making call_in_finalize",
               proofs=(ran_exactly(exscan=1),))
+    yield Job("public/call-in-free", 3, "call_in_free", proofs=(fell_back("barrier", "being_freed"),))
     yield Job("public/wrong-arguments", 2, "wrong_arguments", proofs=(
         *(fell_back(name, "arguments") for name in ("allreduce", "alltoallv", "bcast")),
         fell_back("allreduce", "operation")))
@@ -95,6 +96,7 @@ def public_interface(launcher):
     yield Job("public/past-2-gib", 2, "count_past_int_max" if launcher.is_hydra else "element_past_2_gib")
     if launcher.is_hydra:
         yield Job("public/large-counts-and-half-precision", 3, "large_count_forms half_precision")
+        yield Job("public/empty-buffer-at-1", 2, "empty_buffer_at_1", proofs=(ran_exactly(gatherv=1),))
     # Every form, and so a call of the library's beside one of qpchain's.
     yield Job("public/started-calls", 2, "--every-form started_beside_blocking starved_collective "
               "starved_point_to_point start_is_local")
@@ -167,6 +169,8 @@ def programs(launcher):
     yield gpu("declared-host", "1", "host", ran_exactly(allreduce=12), prints(advice, 0, 0), host_buffers=1)
     yield gpu("no-runtime", "-1", "host", ran_exactly(allreduce=12), prints(advice, 0, 0))
     yield gpu("library-not-aware", "1", "host", ran_exactly(allreduce=12), preload=simulated.split(":")[0])
+    yield gpu("aware-through-ucx", "1", "host", fell_back("allreduce", "gpu"), prints(advice),
+              preload=f"{simulated.split(':')[0]}:{folder}/libuct_cuda.so.0")
     yield Job("loading/missing-on-one-rank", 2, "barriers=1", qpchain={"stall_seconds": 2}, ends_in_error=True,
               around_last_rank=("env", "-u", "LD_PRELOAD"), proofs=(one_message("world rank 1 runs without qpchain"),))
     if launcher.is_hydra:
