@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -31,8 +32,11 @@ bool library_is_gpu_aware() {
         if (query(kind, &is_supported) == MPI_SUCCESS && is_supported != 0) return true;
     }
     // Open MPI 4.1 may have no answer, and still take GPU buffers through UCX's modules for them.
-    for (const char* name : {"libuct_cuda.so.0", "libuct_rocm.so.0"}) {
-        if (void* module = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return dlclose(module) == 0;
+    // UCX loads those on a node with no GPU too.
+    for (const auto& [name, driver] :
+         {std::pair{"libuct_cuda.so.0", "/dev/nvidiactl"}, {"libuct_rocm.so.0", "/dev/kfd"}}) {
+        void* module = access(driver, F_OK) == 0 ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+        if (module != nullptr) return dlclose(module) == 0;
     }
     // The switches of Cray MPICH, MVAPICH and Intel MPI.
     constexpr std::array switches{"MPICH_GPU_SUPPORT_ENABLED",

@@ -4,6 +4,7 @@ It runs blocking calls only, so most jobs pass --blocking. MPICH's waiting ranks
 jobs have few ranks.
 """
 
+import os
 import re
 from dataclasses import replace
 
@@ -169,7 +170,8 @@ def programs(launcher):
     yield gpu("declared-host", "1", "host", ran_exactly(allreduce=12), prints(advice, 0, 0), host_buffers=1)
     yield gpu("no-runtime", "-1", "host", ran_exactly(allreduce=12), prints(advice, 0, 0))
     yield gpu("library-not-aware", "1", "host", ran_exactly(allreduce=12), preload=simulated.split(":")[0])
-    yield gpu("aware-through-ucx", "1", "host", fell_back("allreduce", "gpu"), prints(advice),
+    has_gpu = os.path.exists("/dev/nvidiactl")
+    yield gpu("module-of-ucx", "1", "host", ran_exactly(allreduce=0 if has_gpu else 12), prints(advice, has_gpu, has_gpu),
               preload=f"{simulated.split(':')[0]}:{folder}/libuct_cuda.so.0")
     yield Job("loading/missing-on-one-rank", 2, "barriers=1", qpchain={"stall_seconds": 2}, ends_in_error=True,
               around_last_rank=("env", "-u", "LD_PRELOAD"), proofs=(one_message("world rank 1 runs without qpchain"),))
