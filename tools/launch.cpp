@@ -136,7 +136,9 @@ void preload_under_other_mpi(const std::string& library, Words& arguments) {
         if ((is_option(*word, "genv") || is_option(*word, "env")) && word[1] == "LD_PRELOAD")
             word[2] = preload_list(library, word[2]);
     }
-    if (std::ranges::search(arguments, Words{"-genv", "LD_PRELOAD"}).empty())
+    const Words given{"-genv", "LD_PRELOAD"};
+    if (std::search(arguments.begin(), arguments.end(), given.begin(), given.end()) ==
+        arguments.end())
         arguments.insert(arguments.begin(), {"-genv", "LD_PRELOAD", preload_list(library, {})});
 }
 

@@ -86,6 +86,7 @@ void allreduce_bruck(ChainBuilder& chain, const Call& call) {
     const View work = chain.scratch(places.start(call.size));
     bruck_allgather(chain, everyone(call), places, input_of(call), work);
     std::vector<Region> inputs;
+    inputs.reserve(static_cast<std::size_t>(call.size));
     for (Rank rank = 0; rank < call.size; ++rank) inputs.push_back(work[places[rank]]);
     combine_inputs(chain, call, inputs, work);
 }

@@ -14,7 +14,7 @@ struct CallKind {
     std::uint64_t size_class = 0;
     std::string_view algorithm;  // static text
 
-    auto operator<=>(const CallKind&) const = default;
+    auto operator<=>(const CallKind&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 }  // namespace qpchain

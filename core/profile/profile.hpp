@@ -28,7 +28,7 @@ struct Profile {
         std::string algorithm;
         std::string executor;
 
-        auto operator<=>(const Kind&) const = default;
+        auto operator<=>(const Kind&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     // Over the ranks that made such calls, of each rank's total.

@@ -16,10 +16,8 @@ class UserReduction;
 // task.
 class TaskTracer {
 public:
+    virtual ~TaskTracer() = default;
     virtual void on_task(const Task& task, PeerId peer, Ticks began, Ticks ended) noexcept = 0;
-
-protected:
-    ~TaskTracer() = default;
 };
 
 struct EngineCounters {

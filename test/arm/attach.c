@@ -1,6 +1,6 @@
 /* Cross-memory attach for programs under qemu-user, which lacks its two system calls. Preload it.
  * An emulated program's addresses are also the emulator's, so /proc/PID/mem reaches them. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -24,12 +24,14 @@ static ssize_t attach(ssize_t (*transfer)(int, const struct iovec*, int, off_t),
     return moved;
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 ssize_t process_vm_readv(pid_t process, const struct iovec* local, unsigned long local_count,
                          const struct iovec* remote, unsigned long remote_count,
                          __attribute__((unused)) unsigned long flags) {
     return attach(preadv, process, local, local_count, remote, remote_count);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 ssize_t process_vm_writev(pid_t process, const struct iovec* local, unsigned long local_count,
                           const struct iovec* remote, unsigned long remote_count,
                           __attribute__((unused)) unsigned long flags) {

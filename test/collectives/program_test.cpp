@@ -43,6 +43,7 @@ struct CompiledCall {
 
 std::vector<Call> calls_in(const Scenario& scenario) {
     std::vector<Call> calls;
+    calls.reserve(static_cast<std::size_t>(scenario.ranks));
     const auto topology = topology_of(scenario);
     for (Rank rank = 0; rank < scenario.ranks; ++rank)
         calls.push_back(call_of(scenario, topology, rank));

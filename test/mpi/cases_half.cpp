@@ -98,7 +98,7 @@ void reduce_edges(const HalfType& type) {
     check(MPI_SUM, 1, 2, 0, 3);
     check(MPI_PROD, type.infinity() - 1, type.from(2), type.from(1), type.infinity());
     check(MPI_MIN, 0, 0x8000, 0, 0x8000);
-    for (const MPI_Op op : {MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN})
+    for (MPI_Op op : {MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN})
         check(op, type.from(1), 0xffff, type.from(1), type.quiet_nan());
 }
 

@@ -32,7 +32,7 @@ std::string tuned_file(const TrueSpeed& speed, double noise, std::uint64_t seed)
 
 std::string tuned_rules(const TrueSpeed& speed, double noise, std::uint64_t seed = 0) {
     const std::string file = tuned_file(speed, noise, seed);
-    const std::string rules(trim(std::string_view(file).substr(file.rfind(" = ") + 3)));
+    std::string rules(trim(std::string_view(file).substr(file.rfind(" = ") + 3)));
     EXPECT_EQUAL(format_rules(parse_rules(Collective::allreduce, rules)), rules);
     return rules;
 }

@@ -50,7 +50,8 @@ void expect_calls(Exercise& exercise, std::optional<Mechanism> by, std::uint32_t
 }
 
 // Each rank starts in its turn, and then no host does anything until all have their results.
-void run_with_no_host(Cluster& cluster, Schedule& schedule, std::vector<Exercise*> exercises) {
+void run_with_no_host(Cluster& cluster, Schedule& schedule,
+                      const std::vector<Exercise*>& exercises) {
     Dice dice(cluster.next_number());
     std::vector<Part*> parts;
     for (Exercise* exercise : exercises) {
@@ -70,7 +71,7 @@ void run_with_no_host(Cluster& cluster, Schedule& schedule, std::vector<Exercise
     for (const Part* part : parts) EXPECT(part->outcome() == Outcome::success);
 }
 
-Exercise& add_request(Schedule& schedule, Call call, PeerId size, std::uint32_t rounds = 1,
+Exercise& add_request(Schedule& schedule, const Call& call, PeerId size, std::uint32_t rounds = 1,
                       std::string_view algorithm = {}) {
     return schedule.add(
         schedule.add_series(Form::persistent), same_calls(call, static_cast<Rank>(size)),
