@@ -16,4 +16,4 @@ bench_yardstick_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 bench_yardstick_LDADD = $(MPI_LIBS)
 
 EXTRA_DIST += bench/compare bench/emulated-network bench/full-node bench/rounds.c bench/rounds.py \
-    bench/offload bench/offload_start.c bench/plot bench/sides.py bench/slow-cluster bench/two-ranks
+    bench/front-ends bench/offload bench/offload_start.c bench/plot bench/sides.py bench/slow-cluster bench/two-ranks
