@@ -262,6 +262,8 @@ void NicStream::check_peers() {
                 cause = cat("it has freed the ",
                             stream_->form == Form::persistent ? "request" : "communicator");
             } else if (!link.queue->failure().empty()) {
+                watch_.sees_broken_queue = true;
+                if (!watch_.blames_broken_queue) continue;
                 cause = link.queue->failure() + ", on a gated queue pair";
             } else if (!endpoint.failed()) {
                 continue;
@@ -275,6 +277,9 @@ void NicStream::check_peers() {
 
 // A waiting queue has no timeout, and checks no header.
 void NicStream::check_for_stall(std::int64_t now_ms) {
+    constexpr std::int64_t ms_for_notice = 200;
+    if (watch_.sees_broken_queue && !watch_.broken_since_ms) watch_.broken_since_ms = now_ms;
+    watch_.blames_broken_queue = now_ms - watch_.broken_since_ms.value_or(now_ms) >= ms_for_notice;
     check_peers();
     if (posted_.empty()) return;
     if (!watch_.quiet_since_ms) watch_.quiet_since_ms = now_ms;

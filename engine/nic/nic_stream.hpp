@@ -146,6 +146,11 @@ private:
         bool has_probed = false;
         bool has_reported = false;
         std::optional<std::int64_t> quiet_since_ms;
+        // A peer that fails a call destroys its queues, and ours may break before its notice comes.
+        // So a broken queue is blamed only after a while.
+        bool sees_broken_queue = false;
+        bool blames_broken_queue = false;
+        std::optional<std::int64_t> broken_since_ms;
     } watch_;
 
     std::unique_ptr<QueueSet> queues_;

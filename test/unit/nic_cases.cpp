@@ -374,7 +374,7 @@ TEST_CASE(a_mismatched_call_fails_with_the_hosts_message) {
                             run_patiently(schedule, [&] { return schedule.is_finished(); });
                             expect_text(cluster.printed(), "mismatch in ");
                             expect_text(cluster.printed(), fault.text);
-                            EXPECT(wrong[2].outcome() == Outcome::mismatch);
+                            EXPECT(wrong[2].outcome() == Outcome::mismatch, cluster.printed());
                             expect_quiet_end(schedule);
                             if (fault.form == Form::persistent) return;
                             Exercise& next =
