@@ -1,5 +1,6 @@
 #include "core/profile/lateness.hpp"
 
+#include <cmath>
 #include <limits>
 
 namespace qpchain {
@@ -31,8 +32,10 @@ struct Exits {
 
 struct LastEntry {
     void merge(const LastEntry& other) {
-        if (std::pair(other.time, other.rank) > std::pair(time, rank)) *this = other;
+        if (std::pair(other.distance, other.rank) < std::pair(distance, rank)) *this = other;
     }
+
+    double distance = endless;  // from the longest waiter's exit
 
     double time = -endless;
     std::int64_t rank = -1;
@@ -100,12 +103,16 @@ std::vector<CallLateness> find_lateness(Conference& conference, std::span<const 
         exits.push_back({call.left - call.entered, call.left, call.left, call.entered});
     conference.combine(std::span(exits));
 
+    // A rank that left its anchor late seems to have done everything before that early. So a late
+    // rank may seem to enter only after the ranks that waited for it have left.
+    const auto slack_of = [&](std::size_t i) { return clock.is_shared ? 0 : exits[i].longest / 4; };
     std::vector<LastEntry> last(calls.size());
     Ticks kept_when_together = clock.kept_at_first;
     for (std::size_t i = 0; i < calls.size(); ++i) {
         const CallSample& sample = samples[calls[i].sample];
-        if (calls[i].entered <= exits[i].of_longest)
-            last[i] = {calls[i].entered, conference.own_rank()};
+        const double after_exit = calls[i].entered - exits[i].of_longest;
+        if (after_exit <= slack_of(i))
+            last[i] = {std::abs(after_exit), calls[i].entered, conference.own_rank()};
         calls[i].kept =
             static_cast<double>(std::max<Ticks>(0, sample.kept_before - kept_when_together)) *
             clock.seconds_per_tick;
@@ -119,8 +126,10 @@ std::vector<CallLateness> find_lateness(Conference& conference, std::span<const 
     std::vector<CallLateness> found;
     found.reserve(calls.size());
     for (std::size_t i = 0; i < calls.size(); ++i) {
-        if (calls[i].entered < last[i].time && last[i].time <= calls[i].left)
-            waiters[i] = {1, last[i].time - calls[i].entered, calls[i].kept};
+        const double length = calls[i].left - calls[i].entered;
+        if (calls[i].entered < last[i].time &&
+            last[i].time <= calls[i].left + std::min(slack_of(i), length))
+            waiters[i] = {1, std::min(last[i].time - calls[i].entered, length), calls[i].kept};
         found.push_back({calls[i].sample, waiters[i].waited});
     }
     conference.combine(std::span(waiters));

@@ -4,8 +4,9 @@
 // counts from an *anchor*: its exit from the next short call that no rank can leave before all have
 // entered, which all pass within a few microseconds. A long call of that kind is its own anchor.
 //
-// The late rank is the last to enter before the longest waiter left. It is charged the mean wait of
-// those that it kept waiting, less the time by which it had itself been kept in earlier calls.
+// The late rank is the last to enter before the longest waiter left, or between nodes the nearest
+// to that moment. It is charged the mean wait of those that it kept waiting, less the time by which
+// it had itself been kept in earlier calls.
 #pragma once
 
 #include "core/profile/conference.hpp"

@@ -70,5 +70,14 @@ TEST_CASE(a_rank_that_passes_a_delay_on_is_not_charged) {
         "0/40 0/40 0/40 40/0");
 }
 
+TEST_CASE(a_late_rank_is_found_although_an_anchor_is_inexact) {
+    // Rank 0's times all seem 3 ms early, so it seems to leave the reduce before rank 3 enters.
+    EXPECT_EQUAL(
+        lateness_in(
+            {{CallSample::Kind::loose, {0, 0, 0, 40}, {40.002, 0.001, 0.001, 40.001}},
+             {CallSample::Kind::anchor, {53, 50, 50, 50}, {53.001, 50.001, 50.001, 50.001}}}),
+        "0/40 0/0 0/0 40/0");
+}
+
 }  // namespace
 }  // namespace qpchain::unit
