@@ -1,6 +1,8 @@
 // `qpchain compare`. Only qpchain can time the collectives of any program, in any language. So the
 // program runs in three ways: without qpchain, for the whole time; with qpchain timing the calls
 // but leaving them all to the MPI library; and with qpchain.
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "chain/collective.hpp"
