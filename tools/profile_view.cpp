@@ -1,5 +1,7 @@
 #include "tools/profile_view.hpp"
 
+#include <span>
+
 #include "tools/mpi_job.hpp"
 #include "tools/statistics.hpp"
 #include "tools/subcommands.hpp"
