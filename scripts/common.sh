@@ -167,9 +167,12 @@ guest_runs_stage() {
     cd "$root" && exec scripts/softroce-guest "$@" env QPCHAIN_WORK="$work" "$stage" --inside
 }
 
-# The jobs of the quick set. The stages mpi and guest run all the others.
+# The jobs of the quick set. The stage mpi runs all the other host jobs.
 quick_host_jobs=(ompi_info 'shm/*')
 quick_guest_jobs=(verbs/inline)
+# A job takes 10 to 60 s in the guest, so the stage guest runs only these, and guest-all the others.
+chosen_guest_jobs=('verbs/algorithms-[13]' verbs/thread 'verbs/cost-*' verbs/nic-{stopped-rank,mismatches}
+    verbs/link-removed)
 
 # The command that runs the MPI tests against the release build.
 mpi_tests=("$root/test/mpi/run" --prefix "$prefix" --program "$build/test/mpi/mpi_cases")
