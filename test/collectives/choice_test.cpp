@@ -2,6 +2,7 @@
 
 #include "collectives/algorithms.hpp"
 #include "collectives/inspect/scenario.hpp"
+#include "collectives/topology.hpp"
 #include "support/bytes.hpp"
 #include "test/unit/harness/cases.hpp"
 
