@@ -1,4 +1,5 @@
 // The compiled form of chains: what the checker proves of it, and that it finds each kind of fault.
+#include <algorithm>
 #include <cmath>
 #include <deque>
 

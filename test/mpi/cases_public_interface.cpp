@@ -2,6 +2,7 @@
 // type's bytes, and the making and freeing of communicators.
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "test/mpi/harness.hpp"
 #include "test/mpi/trial.hpp"
