@@ -103,6 +103,8 @@ def open_mpi_sides(options: argparse.Namespace, components: Sequence[str],
     for library, names in ("system", components), ("openmpi6", of_openmpi6):
         for name in names:
             raised = [] if name == "tuned" else [f"coll_{name}_priority=100"]
+            if name == "acoll":
+                raised.append("coll_acoll_comm_size_thresh=2")  # by default it declines below 16 ranks
             sides.append(side(f"Open MPI {{}} {name}", library, name, *raised))
     if options.openmpi5:
         sides.append(side("Open MPI {} default", "openmpi5", "tuned"))
