@@ -111,13 +111,19 @@ bool populate_mpi_segments() {
 }
 
 std::vector<std::string> leftovers() {
-    // A thread stays listed for a moment after it has been joined.
-    eventually([] { return status_field("/proc/self", "Threads") == 1; });
     std::vector<std::string> found;
-    for (const std::string& task : paths_like("/proc/self/task/*")) {
-        if (task == cat("/proc/self/task/", getpid())) continue;
-        found.push_back(cat("the thread ", trim(contents_of(task + "/comm"))));
-    }
+    // A thread stays listed for a moment after it has been joined.
+    eventually([&found] {
+        found.clear();
+        for (const std::string& task : paths_like("/proc/self/task/*")) {
+            if (task != cat("/proc/self/task/", getpid()))
+                found.push_back(cat("the thread ", trim(contents_of(task + "/comm"))));
+        }
+        // An emulator has one of its own.
+        const auto emulator = std::find(found.begin(), found.end(), "the thread qemu-aarch64");
+        if (emulator != found.end()) found.erase(emulator);
+        return found.empty();
+    });
     for (const auto& [link, name] : shared_descriptors()) found.push_back("the file " + name);
     for (const std::string& line : shared_mappings()) found.push_back("the mapping " + line);
     return found;
