@@ -249,7 +249,8 @@ bool NicStream::headers_match(const Call& call) {
 }
 
 // A queue that fails with no call on it fails the next call that uses it.
-void NicStream::check_peers() {
+void NicStream::check_peers(std::optional<std::int64_t> now_ms) {
+    constexpr std::int64_t ms_for_notice = 200;
     for (std::size_t index = 0; index < posted_.size(); ++index) {
         const Call& call = posted_[index];
         for (const ChainPeer& peer : program_of(call)->chain.peers) {
@@ -262,8 +263,8 @@ void NicStream::check_peers() {
                 cause = cat("it has freed the ",
                             stream_->form == Form::persistent ? "request" : "communicator");
             } else if (!link.queue->failure().empty()) {
-                watch_.sees_broken_queue = true;
-                if (!watch_.blames_broken_queue) continue;
+                if (!watch_.broken_since_ms) watch_.broken_since_ms = now_ms;
+                if (!now_ms || *now_ms - *watch_.broken_since_ms < ms_for_notice) continue;
                 cause = link.queue->failure() + ", on a gated queue pair";
             } else if (!endpoint.failed()) {
                 continue;
@@ -277,10 +278,7 @@ void NicStream::check_peers() {
 
 // A waiting queue has no timeout, and checks no header.
 void NicStream::check_for_stall(std::int64_t now_ms) {
-    constexpr std::int64_t ms_for_notice = 200;
-    if (watch_.sees_broken_queue && !watch_.broken_since_ms) watch_.broken_since_ms = now_ms;
-    watch_.blames_broken_queue = now_ms - watch_.broken_since_ms.value_or(now_ms) >= ms_for_notice;
-    check_peers();
+    check_peers(now_ms);
     if (posted_.empty()) return;
     if (!watch_.quiet_since_ms) watch_.quiet_since_ms = now_ms;
     const std::int64_t quiet_ms = now_ms - *watch_.quiet_since_ms;

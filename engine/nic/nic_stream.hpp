@@ -108,7 +108,8 @@ private:
     void run_tasks(const Call& call, const std::vector<TaskId>& tasks) const;
     bool finish_oldest();
     bool headers_match(const Call& call);
-    void check_peers();
+    // Only a check that is given the time can blame a broken queue.
+    void check_peers(std::optional<std::int64_t> now_ms = {});
     void tell_peers_of_close();
     void tell_all(const Members& members, const Notice& notice, std::string_view cause) const;
     void end_oldest(Outcome outcome) noexcept;
@@ -148,8 +149,6 @@ private:
         std::optional<std::int64_t> quiet_since_ms;
         // A peer that fails a call destroys its queues, and ours may break before its notice comes.
         // So a broken queue is blamed only after a while.
-        bool sees_broken_queue = false;
-        bool blames_broken_queue = false;
         std::optional<std::int64_t> broken_since_ms;
     } watch_;
 
