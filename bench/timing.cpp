@@ -24,7 +24,7 @@ template <class Step>
 double time_one(const Options& options, Workload& workload, Step step) {
     workload.change_buffers();
     if (options.check_every_call) workload.fill();
-    MPI_Barrier(workload.comm());
+    workload.line_up();
     const double start = seconds_now();
     step();
     const double seconds = seconds_now() - start;
@@ -43,7 +43,7 @@ double time_one_call(const Options& options, Workload& workload) {
 double run_trial(const Options& options, Workload& workload, int calls) {
     double seconds = 0;
     if (options.back_to_back) {
-        MPI_Barrier(workload.comm());
+        workload.line_up();
         const double start = seconds_now();
         for (int call = 0; call < calls; ++call) {
             workload.change_buffers();

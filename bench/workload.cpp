@@ -56,7 +56,12 @@ void Workload::require_fit(const Options& options, Collective collective, std::s
 
 Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm,
                    const Workload* rival)
-    : options_(options), benchmark_(benchmark), comm_(comm), type_(datatype_of(options.type)) {
+    : options_(options),
+      benchmark_(benchmark),
+      comm_(comm),
+      // A barrier that is timed must not pay for the stragglers of another algorithm.
+      start_line_(rival && benchmark.collective != Collective::barrier ? rival->comm_ : comm),
+      type_(datatype_of(options.type)) {
     MPI_Comm_rank(comm, &rank_);
     MPI_Comm_size(comm, &ranks_);
     const std::size_t element = size_of(options.type);

@@ -26,7 +26,9 @@ public:
     // Throws an Error if a displacement would not fit MPI's int.
     static void require_fit(const Options& options, Collective collective, std::size_t bytes);
 
-    MPI_Comm comm() const { return comm_; }
+    // A barrier, and the same one as the rival's. Each library's barrier lets the ranks go in an
+    // order of its own, and a root that leaves early gets a head start that no clock counts.
+    void line_up() const { MPI_Barrier(start_line_); }
 
     // Before a call: moves to new addresses or writes new contents, if the options ask for it.
     void change_buffers() {
@@ -70,6 +72,7 @@ private:
     const Options& options_;
     Benchmark benchmark_;
     MPI_Comm comm_;
+    MPI_Comm start_line_;
     MPI_Datatype type_;
     int rank_ = 0;
     int ranks_ = 0;
