@@ -123,6 +123,11 @@ def require_qpchain(job: subprocess.CompletedProcess[str], collectives: Sequence
         raise Failure(f"qpchain passed some calls down: {found[0]}")
 
 
+def rows_of_numbers(job: subprocess.CompletedProcess[str]) -> list[list[str]]:
+    """The results that the yardstick or OSU printed, without headings and launchers' notices."""
+    return [line.split() for line in job.stdout.splitlines() if re.fullmatch(r"[ \d.]*\d *", line)]
+
+
 def find_osu(folder: str | Path, name: str) -> Path:
     for path in sorted(Path(folder).rglob(name)):
         if path.is_file() and os.access(path, os.X_OK):
