@@ -40,5 +40,6 @@ TESTS += test/unit/device_test
 endif
 endif
 test_unit_device_test_SOURCES = test/unit/harness/heap.cpp test/unit/device_cases.cpp \
-    test/unit/device_cluster.hpp test/unit/device_path_cases.cpp test/unit/nic_cases.cpp
+    test/unit/device_cluster.hpp test/unit/device_path_cases.cpp test/unit/nic_cases.cpp \
+    test/unit/nic_cluster.hpp test/unit/nic_fault_cases.cpp
 test_unit_device_test_LDADD = $(harness_libraries) libcase_runner.la $(verbs_model_libraries)
