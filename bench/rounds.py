@@ -107,8 +107,12 @@ class Results:
         return statistics.median(each.milliseconds for each in self.jobs[shape, case][side])
 
     def speedup(self, shape: str, case: Case) -> float:
-        peers = [side for side in self.jobs[shape, case] if side != "qpchain"]
-        return min(self.time(shape, case, side) for side in peers) / self.time(shape, case, "qpchain")
+        """Over the fastest peer. Jobs are paired by round: where the machine has a fast and a slow
+        state, two sides' medians can fall into different ones."""
+        by_side = self.jobs[shape, case]
+        return min(statistics.median(theirs.milliseconds / ours.milliseconds
+                                     for ours, theirs in zip(by_side["qpchain"], jobs))
+                   for side, jobs in by_side.items() if side != "qpchain")
 
     def added_by_first_calls(self, shape: str, side: str) -> float:
         return sum(statistics.median(each.first - each.milliseconds for each in by_side[side])
