@@ -2,6 +2,10 @@ AC_PREREQ([2.69])
 m4_define([qpchain_major], [0])
 m4_define([qpchain_minor], [1])
 m4_define([qpchain_patch], [0])
+dnl At its exit configure removes a core dump, fails on the folder core/, and then leaves its own
+dnl temporary files behind.
+m4_define([_AC_INIT_PREPARE],
+    m4_bpatsubst(m4_dquote(m4_defn([_AC_INIT_PREPARE])), [rm -f core ], [rm -f ]))
 AC_INIT([qpchain], [qpchain_major.qpchain_minor.qpchain_patch])
 AC_CONFIG_SRCDIR([chain/chain.hpp])
 AC_CONFIG_AUX_DIR([autotools])
