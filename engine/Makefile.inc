@@ -51,9 +51,18 @@ libengine_la_SOURCES = \
     engine/stall_timer.hpp \
     engine/host/bundle_task.hpp \
     engine/host/node_board.hpp \
+    engine/host/protocols/attach.hpp \
     engine/host/protocols/board.cpp \
-    engine/host/protocols/rendezvous.cpp
-EXTRA_DIST += engine/host/protocols
+    engine/host/protocols/board.hpp \
+    engine/host/protocols/eager.hpp \
+    engine/host/protocols/fragments.hpp \
+    engine/host/protocols/pipelined_copy.hpp \
+    engine/host/protocols/protocol.hpp \
+    engine/host/protocols/rdma_write.hpp \
+    engine/host/protocols/rendezvous.cpp \
+    engine/host/protocols/rendezvous.hpp \
+    engine/host/protocols/signal.hpp \
+    engine/host/protocols/tagged.hpp
 
 noinst_LTLIBRARIES += libkernels.la
 libkernels_la_SOURCES = \

@@ -161,6 +161,16 @@ both_front_ends_run() {
     verdict "$1/preload-runs" runs_main_job "$2" preload
 }
 
+# dist_has_only_sources FOLDER makes the tarball in a build folder, and names what else is in it.
+dist_has_only_sources() {
+    local file status=0
+    quietly make_in "$1" dist || return
+    while read -r file; do
+        [[ -e $root/${file#*/} ]] || { echo "$file is not a source file" && status=1; }
+    done < <(tar -tf "$1"/qpchain-*.tar.gz)
+    return $status
+}
+
 # guest_runs_stage [OPTION...] starts the calling stage again in a Soft-RoCE guest, with --inside.
 guest_runs_stage() {
     local stage=$root/scripts/stages/${0##*/}
