@@ -57,15 +57,20 @@ def read(path: Path) -> list[Timing]:
 
 def interleave(options: argparse.Namespace, sides: Sequence[Side], jobs: Sequence[str],
                time_job: Callable[[Side, str], Iterable[Timing]]) -> list[Timing]:
-    """Each round gives every job to all sides in turn. The figures are saved after each."""
+    """Each round gives every job to all sides in turn. Figures are paired by their order, so a job is
+    saved only when all sides have run it."""
     options.output.mkdir(parents=True, exist_ok=True)
     raw = options.output / "runs.csv"
     timings = read(raw) if options.add and raw.exists() else []
+    earlier = {each.side for each in timings}
+    if options.rounds and earlier and earlier != {side.name for side in sides}:
+        raise Failure(f"--add needs the same libraries as {raw} has: {', '.join(sorted(earlier))}")
     for number in range(options.rounds):
         shift = number % len(sides)
-        for job, side in ((a, b) for a in jobs for b in (*sides[shift:], *sides[:shift])):
-            print(f"round {number + 1}: {job}, {side.name}", file=sys.stderr, flush=True)
-            timings += time_job(side, job)
+        for job in jobs:
+            for side in (*sides[shift:], *sides[:shift]):
+                print(f"round {number + 1}: {job}, {side.name}", file=sys.stderr, flush=True)
+                timings += time_job(side, job)
             with raw.open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file, lineterminator="\n").writerows(map(astuple, timings))
     if not timings:
