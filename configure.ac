@@ -2,11 +2,16 @@ AC_PREREQ([2.69])
 m4_define([qpchain_major], [0])
 m4_define([qpchain_minor], [1])
 m4_define([qpchain_patch], [0])
-dnl At its exit configure removes a core dump, fails on the folder core/, and then leaves its own
-dnl temporary files behind.
-m4_define([_AC_INIT_PREPARE],
-    m4_bpatsubst(m4_dquote(m4_defn([_AC_INIT_PREPARE])), [rm -f core ], [rm -f ]))
 AC_INIT([qpchain], [qpchain_major.qpchain_minor.qpchain_patch])
+dnl Autoconf removes a core dump after each check, and at its exit. That fails on the folder core/,
+dnl and configure then leaves its temporary files behind.
+rm() {
+    for qpchain_word; do
+        shift
+        test "$qpchain_word" = core || set -- "$@" "$qpchain_word"
+    done
+    command rm "$@"
+}
 AC_CONFIG_SRCDIR([chain/chain.hpp])
 AC_CONFIG_AUX_DIR([autotools])
 AC_CONFIG_MACRO_DIRS([m4])
