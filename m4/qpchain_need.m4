@@ -15,7 +15,9 @@ AC_DEFUN([QPCHAIN_CXX20], [
     AC_LANG_PUSH([C++])
     qpchain_saved_flags=$CXXFLAGS
     CXXFLAGS="$CXXFLAGS -std=c++20"
-    AC_CHECK_HEADER([span], [], [QPCHAIN_MISSING([a C++20 compiler], [g++], [gcc-c++])], [ ])
+    dnl GCC 10 takes the option, but its library lacks this.
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([#include <bit>], [return std::bit_cast<int>(0U);])], [],
+        [QPCHAIN_MISSING([a C++20 compiler, such as GCC 11 or later], [g++], [gcc-c++])])
     CXXFLAGS=$qpchain_saved_flags
     AC_LANG_POP([C++])
 ])
