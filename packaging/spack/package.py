@@ -2,6 +2,8 @@
 """The Spack recipe, for Spack 1.0 or later. docs/install.md says how to use it."""
 
 import os
+import re
+from pathlib import Path
 
 from spack_repo.builtin.build_systems.autotools import AutotoolsPackage
 
@@ -36,14 +38,11 @@ class Qpchain(AutotoolsPackage):
 
     requires("platform=linux")
     conflicts("~component~preload", msg="qpchain needs at least one front end")
-    conflicts("%gcc@:11", msg="qpchain needs C++20")
+    conflicts("%gcc@:10", msg="qpchain needs C++20")
 
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("pkgconfig", type="build")
-    depends_on("autoconf", type="build")
-    depends_on("automake", type="build")
-    depends_on("libtool", type="build")
     depends_on("nlohmann-json@3.9:", type="build")
     depends_on("cmocka", type="test")
     depends_on("python", type="test")
@@ -78,6 +77,8 @@ class Qpchain(AutotoolsPackage):
         env.append_path(path, "SYSTEM_DEFAULT")
         env.append_path(path, "USER_DEFAULT")
         # From 5.0 on, Open MPI would give PMIx the same path, and PMIx refuses foreign components.
+        # Only configure has found PMIx's own folder, which Spack does not know for an external MPI.
         if self.spec.satisfies("^openmpi@5:"):
-            pmix = self.spec["pmix" if self.spec.satisfies("^pmix") else "openmpi"]
-            env.set("PMIX_MCA_mca_base_component_path", pmix.prefix.lib.pmix)
+            modulefile = Path(self.prefix.share.modulefiles.qpchain, str(self.version))
+            for name, folder in re.findall(r"setenv (PMIX_\w+) \{(.*)\}", modulefile.read_text("utf-8")):
+                env.set(name, folder)
