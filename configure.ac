@@ -46,10 +46,11 @@ AS_IF([test "x$enable_tests" != xno],
         [libcmocka-dev], [libcmocka-devel])])
 AM_CONDITIONAL([TESTS_ENABLED], [test "x$enable_tests" != xno])
 
+dnl Not the default, because GCC's optimiser gives false warnings that vary with its release and options.
 AC_ARG_ENABLE([werror],
-    [AS_HELP_STRING([--disable-werror], [do not treat compiler warnings as errors])])
+    [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors, as scripts/check does])])
 WARNING_FLAGS="-Wall -Wextra"
-AS_IF([test "x$enable_werror" != xno], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AS_IF([test "x$enable_werror" = xyes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
 AC_SUBST([WARNING_FLAGS])
 
 QPCHAIN_REPORT_MISSING

@@ -53,12 +53,14 @@ std::vector<Form> parse_forms(std::string_view list) {
 void add_benchmarks(std::vector<Benchmark>& benchmarks, const std::string& name,
                     const std::vector<Form>& forms) {
     const std::size_t before = benchmarks.size();
+    // With push_back, GCC 13 warns of an overflow that cannot happen.
+    const auto add = [&](Benchmark benchmark) { benchmarks.emplace_back() = benchmark; };
     for (std::size_t i = 0; i < collective_count; ++i) {
         const auto collective = static_cast<Collective>(i);
         if (name == "all" || name == name_of(collective))
-            for (const Form form : forms) benchmarks.push_back({collective, form});
+            for (const Form form : forms) add({collective, form});
         for (const Form form : {Form::nonblocking, Form::persistent})
-            if (name == name_of(collective, form)) benchmarks.push_back({collective, form});
+            if (name == name_of(collective, form)) add({collective, form});
     }
     if (benchmarks.size() == before)
         throw Error(cat("no collective is called \"", name, "\"; use all, ", join(collective_names),

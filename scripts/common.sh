@@ -57,7 +57,7 @@ install_packages() {
 # done before with the same arguments.
 configure_in() {
     local folder=$1
-    shift
+    set -- --enable-werror "${@:2}"
     [[ -x $root/configure ]] || quietly "$root/autogen.sh"
     if [[ -f $folder/Makefile && $(cat "$folder/arguments" 2>/dev/null) == "$root $*" ]]; then
         quietly make_in "$folder" -f Makefile Makefile

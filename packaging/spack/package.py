@@ -63,8 +63,6 @@ class Qpchain(AutotoolsPackage):
             *self.enable_or_disable("preload"),
             *self.with_or_without("ucx"),
             "--enable-tests" if self.run_tests else "--disable-tests",
-            # A site's compiler may be newer than any that qpchain has met.
-            "--disable-werror",
         ]
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
