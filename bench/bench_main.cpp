@@ -1,4 +1,5 @@
 // qpchain-bench: a plain MPI program that times collectives under whatever component runs them.
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
@@ -109,6 +110,28 @@ void run_benchmarks(const Options& options) {
     if (options.compare && !options.csv) speedups.print_summary();
 }
 
+// Otherwise the kernel would end the job, or another one, with no word of the cause.
+void require_memory(const Options& options) {
+    if (options.benchmarks.empty()) return;
+    std::vector<double> bytes;
+    bytes.reserve(options.benchmarks.size());
+    const auto longest = [&](Benchmark benchmark) {
+        return std::ranges::max(sizes_for(options, benchmark.collective));
+    };
+    for (const Benchmark benchmark : options.benchmarks)
+        bytes.push_back(
+            static_cast<double>(Workload::memory_needed(options, benchmark, longest(benchmark))));
+    const std::vector<double> shares = share_of_node_memory(bytes);
+    const auto largest = std::ranges::max_element(shares);
+    if (*largest <= 1) return;
+    const Benchmark benchmark =
+        options.benchmarks[static_cast<std::size_t>(largest - shares.begin())];
+    throw Error(cat("the buffers for ", name_of(benchmark.collective, benchmark.form), " of ",
+                    format_bytes(longest(benchmark)), " on ", world_size(), " ranks would take ",
+                    std::llround(std::ceil(*largest * 100)),
+                    "% of a node's memory; use smaller sizes"));
+}
+
 int run(int argc, char** argv, double init_seconds) {
     const bool loaded = qpchain_is_loaded();
     Options options;
@@ -118,6 +141,7 @@ int run(int argc, char** argv, double init_seconds) {
         for (const Benchmark benchmark : options.benchmarks)
             for (const std::size_t bytes : options.sizes)
                 Workload::require_fit(options, benchmark.collective, bytes);
+        require_memory(options);
         if (options.answer.empty() && options.compare && !loaded)
             throw Error("--compare needs qpchain, which is not loaded; start with `qpchain run`");
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #include "bench/job.hpp"
 
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -98,6 +99,17 @@ std::vector<double> over_ranks(std::vector<double> values, MPI_Op operation) {
 
 double slowest_rank(double seconds) {
     return over_ranks({seconds}, MPI_MAX)[0];
+}
+
+std::vector<double> share_of_node_memory(std::vector<double> bytes) {
+    MPI_Comm node = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Allreduce(MPI_IN_PLACE, bytes.data(), static_cast<int>(bytes.size()), MPI_DOUBLE, MPI_SUM,
+                  node);
+    MPI_Comm_free(&node);
+    const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    for (double& each : bytes) each /= memory;
+    return over_ranks(std::move(bytes), MPI_MAX);
 }
 
 void print(const std::string& text) {

@@ -44,6 +44,9 @@ double median(std::vector<double> values);
 // Element by element over all ranks.
 std::vector<double> over_ranks(std::vector<double> values, MPI_Op operation);
 double slowest_rank(double seconds);
+// Given each rank's bytes: element by element, the largest share of its memory that they take on
+// any node.
+std::vector<double> share_of_node_memory(std::vector<double> bytes);
 
 // Rank 0 prints, at once, so that a pipe sees progress.
 void print(const std::string& text);

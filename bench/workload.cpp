@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 #include <numeric>
+#include <optional>
 
 #include "bench/job.hpp"
 #include "support/bytes.hpp"
@@ -16,6 +17,7 @@ namespace {
 
 constexpr std::size_t page_bytes = 4096;
 constexpr std::size_t guard_bytes = 64;
+constexpr std::size_t reduction_classes = 1024;
 // In every type, these bytes make a value that no input or sum has.
 constexpr std::byte spoiled{0xc3};
 
@@ -54,13 +56,18 @@ void Workload::require_fit(const Options& options, Collective collective, std::s
                         format_bytes(bytes), " with int displacements; use smaller sizes"));
 }
 
-Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm,
-                   const Workload* rival)
+std::size_t Workload::memory_needed(const Options& options, Benchmark benchmark,
+                                    std::size_t bytes) {
+    const Workload layout(options, benchmark, bytes, MPI_COMM_WORLD);
+    return layout.buffer_sets_ * (layout.input_elements_ + layout.output_elements_) *
+           size_of(options.type);
+}
+
+Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm)
     : options_(options),
       benchmark_(benchmark),
       comm_(comm),
-      // A barrier that is timed must not pay for the stragglers of another algorithm.
-      start_line_(rival && benchmark.collective != Collective::barrier ? rival->comm_ : comm),
+      start_line_(comm),
       type_(datatype_of(options.type)) {
     MPI_Comm_rank(comm, &rank_);
     MPI_Comm_size(comm, &ranks_);
@@ -74,24 +81,28 @@ Workload::Workload(const Options& options, Benchmark benchmark, std::size_t byte
         types_.push_back(type_);
     }
     lay_out();
-
+    if (input_in_receive_)
+        output_elements_ = std::max(output_elements_, input_at_ + input_elements_);
     // From values that all ranks share, since making a persistent request is collective.
-    const std::size_t sets =
-        options.buffers == BufferUse::rotate
-            ? std::clamp<std::size_t>(256 * MiB / (bytes * counts_.size() + 1), 2, 32)
-            : 1;
-    const std::size_t receive_elements =
-        std::max(output_elements_, input_in_receive_ ? input_at_ + input_elements_ : 0);
-    for (std::size_t set = 0; set < sets; ++set) {
+    if (options.buffers == BufferUse::rotate)
+        buffer_sets_ = std::clamp<std::size_t>(256 * MiB / (bytes * counts_.size() + 1), 2, 32);
+}
+
+Workload::Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm,
+                   const Workload* rival)
+    : Workload(options, benchmark, bytes, comm) {
+    // A barrier that is timed must not pay for the stragglers of another algorithm.
+    if (rival != nullptr && benchmark.collective != Collective::barrier) start_line_ = rival->comm_;
+    const std::size_t element = size_of(options.type);
+    for (std::size_t set = 0; set < buffer_sets_; ++set) {
         if (rival != nullptr) {
             buffers_.push_back({rival->buffers_[set].send, rival->buffers_[set].receive});
         } else {
             buffers_.push_back({allocate_touched(input_elements_ * element),
-                                allocate_touched(receive_elements * element)});
+                                allocate_touched(output_elements_ * element)});
         }
         if (benchmark.form == Form::persistent) issue(buffers_.back());
     }
-    output_elements_ = receive_elements;
 }
 
 Workload::~Workload() {
@@ -162,6 +173,7 @@ void Workload::lay_out() {
 
 void Workload::lay_out_reduction() {
     using C = Collective;
+    is_reduction_ = true;
     // Every partial sum is exact, so the order of the additions does not matter.
     const int largest_sum = options_.type == Type::mpi_char ? 127 : 1 << 24;
     distinct_values_ = std::clamp(largest_sum / ranks_, 2, distinct_values_);
@@ -188,8 +200,14 @@ std::byte* Workload::input() const {
                              : buffers.send.get();
 }
 
-int Workload::input_value(int rank, std::size_t index) const {
-    const std::uint64_t hash = mix(round_ << 32 | static_cast<std::uint32_t>(rank), index);
+// A rank's input is the same in all elements of a class. A reduction's elements fall at random into
+// a few, so a check works out a few sums over the ranks, and not one for each element.
+std::size_t Workload::class_of(std::size_t index) const {
+    return is_reduction_ ? mix(round_, index) % reduction_classes : index;
+}
+
+int Workload::input_value(int rank, std::size_t element_class) const {
+    const std::uint64_t hash = mix(round_ << 32 | static_cast<std::uint32_t>(rank), element_class);
     return static_cast<int>((hash >> 32) * static_cast<std::uint64_t>(distinct_values_) >> 32);
 }
 
@@ -209,7 +227,7 @@ void Workload::fill() {
                 output_elements_ * size_of(options_.type) + guard_bytes, spoiled);
     with_elements(options_.type, input(), [this]<class T>(T* elements) {
         for (std::size_t i = 0; i < input_elements_; ++i)
-            elements[i] = static_cast<T>(input_value(rank_, i));
+            elements[i] = static_cast<T>(input_value(rank_, class_of(i)));
     });
 }
 
@@ -218,16 +236,27 @@ void Workload::check() const {
         return Error(cat("wrong result from ", name_of(benchmark_.collective, benchmark_.form),
                          " of count ", count_, " on rank ", rank_, ": ", what));
     };
+    // A reduction has one block.
+    std::vector<std::optional<int>> sums(is_reduction_ ? reduction_classes : 0);
+    const auto expected_at = [&](const Block& block, std::size_t i) {
+        const std::size_t element_class = class_of(block.source_at + i);
+        if (!is_reduction_) return input_value(block.first, element_class);
+        std::optional<int>& sum = sums[element_class];
+        if (!sum) {
+            sum = 0;
+            for (int rank = block.first; rank < block.last; ++rank)
+                *sum += input_value(rank, element_class);
+        }
+        return *sum;
+    };
     std::byte* const output = buffers_[current_].receive.get();
     with_elements(options_.type, output, [&]<class T>(const T* elements) {
         for (const Block& block : expected_) {
             for (std::size_t i = 0; i < block.count; ++i) {
-                int sum = 0;
-                for (int rank = block.first; rank < block.last; ++rank)
-                    sum += input_value(rank, block.source_at + i);
-                if (elements[block.at + i] != static_cast<T>(sum))
+                const int right = expected_at(block, i);
+                if (elements[block.at + i] != static_cast<T>(right))
                     throw failure(cat("element ", block.at + i, " is ", elements[block.at + i],
-                                      ", not ", sum));
+                                      ", not ", right));
             }
         }
     });

@@ -25,6 +25,9 @@ public:
     }
     // Throws an Error if a displacement would not fit MPI's int.
     static void require_fit(const Options& options, Collective collective, std::size_t bytes);
+    // What this rank's buffers would take on the world's ranks.
+    static std::size_t memory_needed(const Options& options, Benchmark benchmark,
+                                     std::size_t bytes);
 
     // A barrier, and the same one as the rival's. Each library's barrier lets the ranks go in an
     // order of its own, and a root that leaves early gets a head start that no clock counts.
@@ -60,6 +63,9 @@ private:
         MPI_Request request = MPI_REQUEST_NULL;
     };
 
+    // Lays the buffers out, but does not make them.
+    Workload(const Options& options, Benchmark benchmark, std::size_t bytes, MPI_Comm comm);
+
     void lay_out();
     void lay_out_reduction();
     void expect_one_block_from_each(const std::vector<int>& sources, bool personal);
@@ -67,7 +73,8 @@ private:
     // Makes the call or, in the persistent form, the request.
     void issue(Buffers& buffers);
     std::byte* input() const;
-    int input_value(int rank, std::size_t index) const;
+    std::size_t class_of(std::size_t index) const;
+    int input_value(int rank, std::size_t element_class) const;
 
     const Options& options_;
     Benchmark benchmark_;
@@ -85,6 +92,7 @@ private:
     std::size_t input_at_ = 0;  // where in the receive buffer
     std::vector<Block> expected_;
     int distinct_values_ = 0;
+    bool is_reduction_ = false;
 
     // The vector forms get the same blocks as the plain ones, as in OSU.
     std::vector<int> counts_;
@@ -93,6 +101,7 @@ private:
     std::vector<MPI_Aint> address_displacements_;
     std::vector<MPI_Datatype> types_;
 
+    std::size_t buffer_sets_ = 1;
     std::vector<Buffers> buffers_;
     std::size_t current_ = 0;
     std::uint64_t round_ = 0;

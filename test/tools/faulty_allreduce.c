@@ -13,5 +13,7 @@ int MPI_Allreduce(const void* in, void* out, int count, MPI_Datatype type, MPI_O
     const int status = PMPI_Allreduce(in, out, count, type, op, comm);
     if (strcmp(fault, "overrun") == 0) ((float*)out)[count] = 0;
     if (strcmp(fault, "once") == 0 && calls == 5) ((float*)out)[count - 1] += 1;
+    if (strcmp(fault, "shifted") == 0)
+        memmove(out, (float*)out + 1, (size_t)(count - 1) * sizeof(float));
     return status;
 }
