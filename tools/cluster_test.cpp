@@ -4,12 +4,14 @@
 #include <set>
 
 #include "qpchain_config.h"
+#include "support/bytes.hpp"
 #include "tools/cluster_verdict.hpp"
 #include "tools/installation.hpp"
 #include "tools/mpi_job.hpp"
 #include "tools/profile_view.hpp"
 #include "tools/statistics.hpp"
 #include "tools/subcommands.hpp"
+#include "tools/tuning.hpp"
 
 namespace qpchain::tools {
 namespace {
@@ -222,9 +224,9 @@ private:
                       5 * options_.seconds)
             .front();
     }
+    std::uint64_t ranks() const { return nodes_.size() * options_.ranks_per_node; }
     std::string job_size() const {
-        return cat(nodes_.size() * options_.ranks_per_node, " ranks on ", nodes_.size(),
-                   nodes_.size() == 1 ? " node" : " nodes");
+        return cat(ranks(), " ranks on ", nodes_.size(), nodes_.size() == 1 ? " node" : " nodes");
     }
 
     bool check_results() {
@@ -243,11 +245,20 @@ private:
 
     // Being slower than the MPI library somewhere is no fault of the cluster's.
     void compare_speed() {
-        const JobResult job = benchmark({"barrier,allreduce,bcast,allgather", "--compare", "-s",
-                                         "8,8k,256k", "--trials", "3", "--trial-ms", "20"});
-        const std::vector<Words> rows = job.csv_rows(6);
-        if (job.status != 0 || rows.empty())
-            return fail("the comparison with the MPI library: " + cause_in(job));
+        Words blocks;
+        for (const std::uint64_t size :
+             affordable_sizes({8, 8 * KiB, 256 * KiB}, Collective::allgather, ranks()))
+            blocks.push_back(cat(size));
+        std::vector<Words> rows;
+        for (const Words& cases : {Words{"barrier,allreduce,bcast", "-s", "8,8k,256k"},
+                                   Words{"allgather", "-s", join(blocks, ",")}}) {
+            const JobResult job =
+                benchmark(cases + Words{"--compare", "--trials", "3", "--trial-ms", "20"});
+            const std::vector<Words> timed = job.csv_rows(6);
+            if (job.status != 0 || timed.empty())
+                return fail("the comparison with the MPI library: " + cause_in(job));
+            rows.insert(rows.end(), timed.begin(), timed.end());
+        }
         std::vector<double> speedups;
         speedups.reserve(rows.size());
         for (const Words& row : rows) speedups.push_back(std::max(std::stod(row[4]), 1e-3));

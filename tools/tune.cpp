@@ -31,6 +31,8 @@ struct TuneOptions {
     Rounds rounds;
     int trial_ms = 2;
     Words mpirun_options;
+
+    bool uses_every_slot() const { return ranks.empty() && profile.empty(); }
 };
 
 std::set<std::uint64_t> parse_multiples(std::string_view list, std::uint64_t unit,
@@ -63,7 +65,26 @@ std::set<Collective> parse_tunable(std::string_view list) {
     return chosen;
 }
 
-TuningPlan plan_of(TuneOptions options) {
+std::uint64_t count_slots(const TuneOptions& options) {
+    const JobResult job = run_job(options.mpirun_options + Words{bench_program(), "--csv", "-i",
+                                                                 "1", "--trials", "1", "barrier"});
+    // name,bytes,us,ranks
+    for (const Words& row : job.csv_rows(4)) {
+        const std::optional<std::uint64_t> ranks = parse_number(row[3]);
+        if (job.status == 0 && row[0] == "barrier" && ranks > 0U) return *ranks;
+    }
+    throw job.failure(cat("a job to count the slots ended with status ", job.status));
+}
+
+TunedSizes sizes_to_time(const TuneOptions& options, Collective collective, std::uint64_t ranks) {
+    if (collective == Collective::barrier) return {{0, {0, 0}}};
+    if (!options.sizes.empty()) return sizes_with_reach(options.sizes);
+    std::set<std::uint64_t> sizes;
+    for (std::uint64_t size = 8; size <= 2 * MiB; size *= 4) sizes.insert(size);
+    return sizes_with_reach(affordable_sizes(sizes, collective, ranks));
+}
+
+TuningPlan plan_of(const TuneOptions& options) {
     if (!options.profile.empty()) {
         if (!options.ranks.empty() || !options.sizes.empty())
             throw UsageError(
@@ -75,17 +96,11 @@ TuningPlan plan_of(TuneOptions options) {
         if (plan.empty()) throw Error(options.profile + " has no call that can be tuned");
         return plan;
     }
-    if (options.ranks.empty()) options.ranks = {0};
-    if (options.sizes.empty()) {
-        for (std::uint64_t size = 8; size <= 2 * MiB; size *= 4) options.sizes.insert(size);
-    }
     TuningPlan plan;
-    for (const Collective collective : options.collectives) {
-        for (const std::uint64_t ranks : options.ranks) {
-            plan[{collective, ranks}] = collective == Collective::barrier
-                                            ? TunedSizes{{0, {0, 0}}}
-                                            : sizes_with_reach(options.sizes);
-        }
+    for (const std::uint64_t ranks :
+         options.uses_every_slot() ? std::set{count_slots(options)} : options.ranks) {
+        for (const Collective collective : options.collectives)
+            plan[{collective, ranks}] = sizes_to_time(options, collective, ranks);
     }
     return plan;
 }
@@ -133,17 +148,17 @@ private:
 // A Timer for one collective and one number of ranks.
 struct BenchTimer {
     std::map<std::uint64_t, double> operator()(const std::vector<Rule>& rules,
-                                               const std::set<std::uint64_t>& sizes) {
+                                               const std::set<std::uint64_t>& sizes) const {
         const std::string name(name_of(collective));
         Words listed;
         for (const std::uint64_t size : sizes)
             listed.push_back(cat(std::max<std::uint64_t>(size, 4)));
-        const JobResult job =
-            run_job(parameter_option("report", "1") +
-                    parameter_option(name + "_algorithm", format_rules(rules)) +
-                    options.mpirun_options + (ranks != 0 ? Words{"-n", cat(ranks)} : Words()) +
-                    Words{bench_program(), "--compare", "--csv", "--trials", "5", "--trial-ms",
-                          cat(options.trial_ms), "--sizes", join(listed, ","), name});
+        const JobResult job = run_job(
+            parameter_option("report", "1") +
+            parameter_option(name + "_algorithm", format_rules(rules)) + options.mpirun_options +
+            (options.uses_every_slot() ? Words() : Words{"-n", cat(ranks)}) +
+            Words{bench_program(), "--compare", "--csv", "--trials", "5", "--trial-ms",
+                  cat(options.trial_ms), "--sizes", join(listed, ","), name});
         if (job.status != 0) throw job.failure(cat("a job ended with status ", job.status));
 
         // name,bytes,us,stock_us,speedup,ranks
@@ -152,7 +167,6 @@ struct BenchTimer {
             if (row[0] != name || !sizes.contains(*parse_number(row[1]))) continue;
             // A speedup too small to print is still a timing.
             scores[*parse_number(row[1])] = std::max(std::strtod(row[4].c_str(), nullptr), 1e-4);
-            ranks = parse_number(row[5]).value_or(ranks);
         }
         if (scores.size() != sizes.size())
             throw job.failure(
@@ -172,7 +186,6 @@ struct BenchTimer {
     const TuneOptions& options;
     ProgressBar& bar;
     Collective collective;
-    // If 0, the first job tells.
     std::uint64_t ranks;
 };
 
@@ -188,9 +201,9 @@ std::string carry_out(TuningPlan plan, const TuneOptions& options) {
     std::string text;
     while (!plan.empty()) {
         const auto part = plan.extract(plan.begin());
-        BenchTimer timer{options, bar, part.key().first, part.key().second};
+        const BenchTimer timer{options, bar, part.key().first, part.key().second};
         const std::vector<Finding> findings =
-            tune(timer.collective, part.mapped(), options.rounds, std::ref(timer));
+            tune(timer.collective, part.mapped(), options.rounds, timer);
         file.add(timer.collective, timer.ranks, findings);
         std::set<Collective> unfinished;
         for (const auto& other : plan) unfinished.insert(other.first.first);
@@ -210,7 +223,9 @@ int tune_command(const Words& words) {
     CommandLine line(tune_synopsis);
     line.value("-n --ranks LIST", "job sizes, such as 16,64 (default: every slot)",
                [&](std::string_view text) { options.ranks = parse_multiples(text, 1, 1 << 24); });
-    line.value("-s --sizes LIST", "message sizes (default 8,32,128 and so on to 2M)",
+    line.value("-s --sizes LIST",
+               "message sizes (default 8,32,128 and so on to 2M,\n"
+               "but no more than 16M in a rank's buffer)",
                [&](std::string_view text) { options.sizes = parse_multiples(text, 4, GiB); });
     line.value("-c --collectives LIST", "(default: all that choose by size)",
                [&](std::string_view text) { options.collectives = parse_tunable(text); });
@@ -225,9 +240,8 @@ int tune_command(const Words& words) {
     Words own = words;
     options.mpirun_options = take_mpirun_options(own);
     if (!parse_or_help(line, own, 0)) return 0;
-    const TuningPlan plan = plan_of(options);
     require_writable(options.output);
-    print(carry_out(plan, options));
+    print(carry_out(plan_of(options), options));
     std::fprintf(stderr, "Wrote %s\n", options.output.c_str());
     return 0;
 }

@@ -11,6 +11,7 @@ constexpr double least_screened_gain = 1.05;
 constexpr double least_confirmed_gain = 1.03;
 // The benchmark times floats.
 constexpr std::uint64_t element = 4;
+constexpr std::uint64_t largest_buffer = 16 * MiB;
 
 using Gains = std::map<std::uint64_t, std::vector<double>>;
 
@@ -63,6 +64,15 @@ bool is_confirmed(const Ratio& gain) {
 }
 
 }  // namespace
+
+std::set<std::uint64_t> affordable_sizes(std::set<std::uint64_t> sizes, Collective collective,
+                                         std::uint64_t ranks) {
+    const bool has_block_for_each_rank =
+        collective >= Collective::gather && collective <= Collective::reduce_scatter_block;
+    const std::uint64_t most = largest_buffer / (has_block_for_each_rank ? ranks : 1);
+    while (sizes.size() > 1 && *sizes.rbegin() > most) sizes.erase(*sizes.rbegin());
+    return sizes;
+}
 
 TunedSizes sizes_with_reach(const std::set<std::uint64_t>& sizes) {
     const auto first_of_upper = [](std::uint64_t lower, std::uint64_t upper) {

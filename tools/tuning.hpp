@@ -16,9 +16,13 @@ namespace qpchain::tools {
 
 // By the size to time: the sizes that a rule for it may come to cover.
 using TunedSizes = std::map<std::uint64_t, Interval>;
-// By collective and ranks, of which 0 leaves the number to mpirun.
+// By collective and ranks.
 using TuningPlan = std::map<std::pair<Collective, std::uint64_t>, TunedSizes>;
 
+// Of sizes that the user did not choose, those worth timing. Where a buffer has a block for each
+// rank, the long ones would take hours in a large job, or more memory than its nodes have.
+std::set<std::uint64_t> affordable_sizes(std::set<std::uint64_t> sizes, Collective collective,
+                                         std::uint64_t ranks);
 // Each reaches halfway to its neighbours on a logarithmic scale, and a factor of two at the ends.
 TunedSizes sizes_with_reach(const std::set<std::uint64_t>& sizes);
 // The calls of the profile that rules can choose for, each at its mean size.

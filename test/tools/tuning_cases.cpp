@@ -65,6 +65,21 @@ TEST_CASE(a_rule_stops_short_of_a_size_at_which_it_loses) {
     EXPECT_EQUAL(tuned_rules(speed, 0.1), "ring:bytes=256-1023:ranks=4");
 }
 
+TEST_CASE(long_blocks_are_left_out_of_large_jobs) {
+    using Sizes = std::set<std::uint64_t>;
+    const Sizes all{8, 4096, 2 << 20};
+    for (const Collective collective :
+         {Collective::gather, Collective::scatter, Collective::allgatherv, Collective::alltoall,
+          Collective::reduce_scatter_block}) {
+        EXPECT(affordable_sizes(all, collective, 8) == all);
+        EXPECT(affordable_sizes(all, collective, 9) == Sizes({8, 4096}));
+        EXPECT(affordable_sizes(all, collective, 4096) == Sizes({8, 4096}));
+        EXPECT(affordable_sizes(all, collective, 1 << 24) == Sizes{8});
+    }
+    for (const Collective collective : {Collective::bcast, Collective::allreduce, Collective::scan})
+        EXPECT(affordable_sizes(all, collective, 1 << 24) == all);
+}
+
 TEST_CASE(a_profile_gives_the_calls_to_time) {
     Profile profile;
     profile.communicators = {{"a", {"", 6}}, {"b", {"", 1}}};
