@@ -71,6 +71,11 @@ constexpr std::string_view name_of(Collective collective) {
     return collective_names[static_cast<std::size_t>(collective)];
 }
 
+// Whether one of a call's buffers, at the root at least, holds a block for every rank.
+constexpr bool has_block_for_each_rank(Collective collective) {
+    return collective >= Collective::gather && collective <= Collective::reduce_scatter_block;
+}
+
 // allreduce, iallreduce or allreduce_init.
 inline std::string name_of(Collective collective, Form form) {
     std::string name(form == Form::nonblocking ? "i" : "");

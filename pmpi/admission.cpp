@@ -103,7 +103,8 @@ bool Admission::can_reduce(Reduction reduction) {
 }
 
 std::optional<std::uint64_t> Admission::agreed_bytes(const qpchain_arguments& call) const {
-    if (!ranks_agree_on_bytes(static_cast<Collective>(call.collective))) return std::nullopt;
+    const auto collective = static_cast<Collective>(call.collective);
+    if (!ranks_agree_on_bytes(collective)) return std::nullopt;
     const bool is_root = rank_ == call.root;
     const bool by_send = call.op != 0 || (call.collective == qpchain_gather && !is_root) ||
                          (call.collective == qpchain_scatter && is_root);
@@ -113,8 +114,7 @@ std::optional<std::uint64_t> Admission::agreed_bytes(const qpchain_arguments& ca
     if (buffer.blocks != nullptr) {
         for (std::size_t rank = 0; rank < ranks; ++rank)
             count += qpchain_count_at(buffer.blocks, rank);
-    } else if (call.collective >= qpchain_gather &&
-               call.collective <= qpchain_reduce_scatter_block) {
+    } else if (has_block_for_each_rank(collective)) {
         count *= ranks;
     }
     return count == 0 ? 0 : count * library_.layout_of(buffer.type).size;

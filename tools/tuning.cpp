@@ -67,9 +67,7 @@ bool is_confirmed(const Ratio& gain) {
 
 std::set<std::uint64_t> affordable_sizes(std::set<std::uint64_t> sizes, Collective collective,
                                          std::uint64_t ranks) {
-    const bool has_block_for_each_rank =
-        collective >= Collective::gather && collective <= Collective::reduce_scatter_block;
-    const std::uint64_t most = largest_buffer / (has_block_for_each_rank ? ranks : 1);
+    const std::uint64_t most = largest_buffer / (has_block_for_each_rank(collective) ? ranks : 1);
     while (sizes.size() > 1 && *sizes.rbegin() > most) sizes.erase(*sizes.rbegin());
     return sizes;
 }
