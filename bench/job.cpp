@@ -12,6 +12,32 @@
 #include "support/text.hpp"
 
 namespace qpchain::bench {
+namespace {
+
+OwnedComm make_ring() {
+    const std::vector<int> neighbors = ring_neighbors(world_rank(), world_size());
+    const int degree = static_cast<int>(neighbors.size());
+    const std::vector<int> weights(neighbors.size(), 1);
+    MPI_Comm ring = MPI_COMM_NULL;
+    MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, degree, neighbors.data(), weights.data(), degree,
+                                   neighbors.data(), weights.data(), MPI_INFO_NULL, 0, &ring);
+    return OwnedComm(ring);
+}
+
+OwnedComm make_node() {
+    MPI_Comm node = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    return OwnedComm(node);
+}
+
+std::vector<OwnedComm> sides_of(MPI_Comm parent, bool compare) {
+    std::vector<OwnedComm> sides;
+    sides.emplace_back(parent, false);
+    if (compare) sides.emplace_back(parent, true);
+    return sides;
+}
+
+}  // namespace
 
 OwnedComm::OwnedComm(MPI_Comm parent, bool stock) {
     MPI_Info info = MPI_INFO_NULL;
@@ -27,20 +53,7 @@ OwnedComm::~OwnedComm() {
 }
 
 std::vector<OwnedComm> make_sides(bool compare, bool ring) {
-    MPI_Comm parent = MPI_COMM_WORLD;
-    if (ring) {
-        const std::vector<int> neighbors = ring_neighbors(world_rank(), world_size());
-        const int degree = static_cast<int>(neighbors.size());
-        const std::vector<int> weights(neighbors.size(), 1);
-        MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, degree, neighbors.data(), weights.data(),
-                                       degree, neighbors.data(), weights.data(), MPI_INFO_NULL, 0,
-                                       &parent);
-    }
-    std::vector<OwnedComm> sides;
-    sides.emplace_back(parent, false);
-    if (compare) sides.emplace_back(parent, true);
-    if (ring) MPI_Comm_free(&parent);
-    return sides;
+    return ring ? sides_of(make_ring().get(), compare) : sides_of(MPI_COMM_WORLD, compare);
 }
 
 std::vector<int> ring_neighbors(int rank, int ranks) {
@@ -102,11 +115,8 @@ double slowest_rank(double seconds) {
 }
 
 std::vector<double> share_of_node_memory(std::vector<double> bytes) {
-    MPI_Comm node = MPI_COMM_NULL;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Allreduce(MPI_IN_PLACE, bytes.data(), static_cast<int>(bytes.size()), MPI_DOUBLE, MPI_SUM,
-                  node);
-    MPI_Comm_free(&node);
+                  make_node().get());
     const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
     for (double& each : bytes) each /= memory;
     return over_ranks(std::move(bytes), MPI_MAX);

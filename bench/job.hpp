@@ -12,6 +12,7 @@ class OwnedComm {
 public:
     // A duplicate of `parent`. If `stock`, qpchain passes its calls to the MPI library.
     OwnedComm(MPI_Comm parent, bool stock);
+    explicit OwnedComm(MPI_Comm adopted) : handle_(adopted) {}
     OwnedComm(OwnedComm&& other) noexcept : handle_(other.handle_) {
         other.handle_ = MPI_COMM_NULL;
     }
