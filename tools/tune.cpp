@@ -225,7 +225,8 @@ int tune_command(const Words& words) {
                [&](std::string_view text) { options.ranks = parse_multiples(text, 1, 1 << 24); });
     line.value("-s --sizes LIST",
                "message sizes (default 8,32,128 and so on to 2M,\n"
-               "but no more than 16M in a rank's buffer)",
+               "but no more than 16M in a rank's buffer); a winner\n"
+               "at the largest is also timed at twice that size",
                [&](std::string_view text) { options.sizes = parse_multiples(text, 4, GiB); });
     line.value("-c --collectives LIST", "(default: all that choose by size)",
                [&](std::string_view text) { options.collectives = parse_tunable(text); });
