@@ -44,6 +44,12 @@ std::vector<Cell> latency_cells(const Options& options, const Latency& latency) 
         cells.push_back({"Stock(us)", "stock_us", latency.stock * 1e6, 3});
         cells.push_back({"Speedup", "speedup", latency.speedup, options.csv ? 3 : 2});
     }
+    if (options.to_last_rank) {
+        cells.push_back({"To last rank(us)", "last_us", latency.to_last_rank * 1e6, 3});
+        if (options.compare)
+            cells.push_back(
+                {"Its speedup", "last_speedup", latency.speedup_to_last_rank, options.csv ? 3 : 2});
+    }
     return cells;
 }
 

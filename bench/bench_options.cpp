@@ -75,12 +75,17 @@ void refuse_contradictions(const Options& options, int ranks) {
             throw Error(cat(size, " bytes is not a count of ", name_of(options.type),
                             " that MPI can take; change the size or --type"));
     if (options.root >= ranks) throw Error(cat("--root must be below the ", ranks, " ranks"));
-    if (options.back_to_back &&
-        (options.check_every_call || options.buffers == BufferUse::rewrite ||
-         options.overlap != Pause::none))
+    const bool works_between_calls = options.check_every_call ||
+                                     options.buffers == BufferUse::rewrite ||
+                                     options.overlap != Pause::none;
+    if (options.back_to_back && works_between_calls)
         throw Error(
             "--back-to-back leaves no time between calls for -c, --buffers rewrite or "
             "--overlap");
+    if (options.to_last_rank && (options.back_to_back || works_between_calls))
+        throw Error(
+            "--to-last-rank times calls and barriers alone; leave out --back-to-back, -c, "
+            "--buffers rewrite and --overlap");
     for (const Benchmark& benchmark : options.benchmarks)
         if (options.overlap != Pause::none && benchmark.form == Form::blocking)
             throw Error("--overlap needs a nonblocking or persistent form, such as iallreduce");
@@ -126,6 +131,8 @@ Options parse_options(int argc, char** argv, int ranks) {
     line.number("--trial-ms N", "the length of a trial", options.trial_ms, 1, 60'000);
     line.flag("--back-to-back", "time a loop of calls with no barrier between them",
               options.back_to_back);
+    line.flag("--to-last-rank", "add the time of a call with the barrier after it",
+              options.to_last_rank);
     line.flag("--compare", "alternate with the component below qpchain", options.compare);
     line.choice("--overlap PAUSE", "how much of a call hides behind the application",
                 options.overlap, {"none", "sleep", "spin"});

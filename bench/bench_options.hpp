@@ -34,6 +34,7 @@ struct Options {
     bool in_place = false;
     bool check_every_call = false;
     bool back_to_back = false;
+    bool to_last_rank = false;
     bool compare = false;
     bool costs = false;
     bool full = false;

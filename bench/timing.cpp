@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 
 #include "bench/workload.hpp"
@@ -40,8 +41,12 @@ double time_one_call(const Options& options, Workload& workload) {
 }
 
 // This rank's mean seconds a call.
-double run_trial(const Options& options, Workload& workload, int calls) {
-    double seconds = 0;
+struct TrialTimes {
+    double in_call = 0;
+    double to_last_rank = 0;
+};
+
+TrialTimes run_trial(const Options& options, Workload& workload, int calls) {
     if (options.back_to_back) {
         workload.line_up();
         const double start = seconds_now();
@@ -50,11 +55,21 @@ double run_trial(const Options& options, Workload& workload, int calls) {
             workload.start();
             workload.wait();
         }
-        seconds = seconds_now() - start;
-    } else {
-        for (int call = 0; call < calls; ++call) seconds += time_one_call(options, workload);
+        return {.in_call = (seconds_now() - start) / calls};
     }
-    return seconds / calls;
+    double seconds = time_one_call(options, workload);
+    // Not from before the first barrier, which waits for the end of another trial.
+    const double start = seconds_now() - seconds;
+    for (int call = 1; call < calls; ++call) seconds += time_one_call(options, workload);
+    if (!options.to_last_rank) return {.in_call = seconds / calls};
+    workload.line_up();
+    return {seconds / calls, (seconds_now() - start) / calls};
+}
+
+double median_speedup(const std::vector<double>& ours, const std::vector<double>& stock) {
+    std::vector<double> ratios(ours.size());
+    std::ranges::transform(stock, ours, ratios.begin(), std::divides());
+    return median(ratios);
 }
 
 // Warms up, and returns the number of calls in a trial, which is the same on all ranks.
@@ -173,22 +188,28 @@ Latency measure_latency(const Options& options, Benchmark benchmark, std::size_t
                         const std::vector<OwnedComm>& sides) {
     const std::vector<Contender> contenders = prepare(options, benchmark, bytes, sides);
     std::vector<std::vector<double>> seconds(sides.size());
+    std::vector<std::vector<double>> to_last_rank(sides.size());
     take_turns(options, contenders, [&](std::size_t side) {
         const Contender& contender = contenders[side];
-        seconds[side].push_back(run_trial(options, *contender.workload, contender.calls));
+        const TrialTimes times = run_trial(options, *contender.workload, contender.calls);
+        seconds[side].push_back(times.in_call);
+        to_last_rank[side].push_back(times.to_last_rank);
     });
 
     const std::vector<double> ours = over_ranks(seconds.front(), MPI_SUM);
     const std::vector<double> stock = over_ranks(seconds.back(), MPI_SUM);
-    std::vector<double> ratios;
-    for (std::size_t trial = 0; trial < ours.size(); ++trial)
-        ratios.push_back(stock[trial] / ours[trial]);
-    return {.average = median(ours) / world_size(),
-            .fastest = median(over_ranks(seconds.front(), MPI_MIN)),
-            .slowest = median(over_ranks(seconds.front(), MPI_MAX)),
-            .calls = static_cast<double>(contenders.front().calls) * options.trials,
-            .stock = median(stock) / world_size(),
-            .speedup = median(ratios)};
+    Latency latency{.average = median(ours) / world_size(),
+                    .fastest = median(over_ranks(seconds.front(), MPI_MIN)),
+                    .slowest = median(over_ranks(seconds.front(), MPI_MAX)),
+                    .calls = static_cast<double>(contenders.front().calls) * options.trials,
+                    .stock = median(stock) / world_size(),
+                    .speedup = median_speedup(ours, stock)};
+    if (options.to_last_rank) {
+        for (std::vector<double>& side : to_last_rank) side = over_ranks(std::move(side), MPI_SUM);
+        latency.to_last_rank = median(to_last_rank.front()) / world_size();
+        latency.speedup_to_last_rank = median_speedup(to_last_rank.front(), to_last_rank.back());
+    }
+    return latency;
 }
 
 std::vector<Overlap> measure_overlap(const Options& options, Benchmark benchmark, std::size_t bytes,

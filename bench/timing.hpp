@@ -17,6 +17,10 @@ struct Latency {
     double calls = 0;  // in all trials
     double stock = 0;
     double speedup = 0;  // the median of the trials' ratios
+    // With --to-last-rank: a call and the barrier after it, which ends only when all ranks are
+    // done.
+    double to_last_rank = 0;
+    double speedup_to_last_rank = 0;
 };
 
 Latency measure_latency(const Options& options, Benchmark benchmark, std::size_t bytes,

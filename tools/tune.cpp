@@ -147,8 +147,7 @@ private:
 
 // A Timer for one collective and one number of ranks.
 struct BenchTimer {
-    std::map<std::uint64_t, double> operator()(const std::vector<Rule>& rules,
-                                               const std::set<std::uint64_t>& sizes) const {
+    Scores operator()(const std::vector<Rule>& rules, const std::set<std::uint64_t>& sizes) const {
         const std::string name(name_of(collective));
         Words listed;
         for (const std::uint64_t size : sizes)
@@ -157,16 +156,19 @@ struct BenchTimer {
             parameter_option("report", "1") +
             parameter_option(name + "_algorithm", format_rules(rules)) + options.mpirun_options +
             (options.uses_every_slot() ? Words() : Words{"-n", cat(ranks)}) +
-            Words{bench_program(), "--compare", "--csv", "--trials", "5", "--trial-ms",
-                  cat(options.trial_ms), "--sizes", join(listed, ","), name});
+            Words{bench_program(), "--compare", "--to-last-rank", "--csv", "--trials", "5",
+                  "--trial-ms", cat(options.trial_ms), "--sizes", join(listed, ","), name});
         if (job.status != 0) throw job.failure(cat("a job ended with status ", job.status));
 
-        // name,bytes,us,stock_us,speedup,ranks
-        std::map<std::uint64_t, double> scores;
-        for (const Words& row : job.csv_rows(6)) {
+        // name,bytes,us,stock_us,speedup,last_us,last_speedup,ranks
+        Scores scores;
+        // A speedup too small to print is still a timing.
+        const auto speedup = [](const std::string& text) {
+            return std::max(std::strtod(text.c_str(), nullptr), 1e-4);
+        };
+        for (const Words& row : job.csv_rows(8)) {
             if (row[0] != name || !sizes.contains(*parse_number(row[1]))) continue;
-            // A speedup too small to print is still a timing.
-            scores[*parse_number(row[1])] = std::max(std::strtod(row[4].c_str(), nullptr), 1e-4);
+            scores[*parse_number(row[1])] = {speedup(row[4]), speedup(row[6])};
         }
         if (scores.size() != sizes.size())
             throw job.failure(

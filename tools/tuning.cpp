@@ -21,9 +21,10 @@ std::set<std::uint64_t> sizes_in(const TunedSizes& sizes) {
     return all;
 }
 
-void add_gains(Gains& gains, const std::map<std::uint64_t, double>& scores,
-               const std::map<std::uint64_t, double>& usual) {
-    for (const auto& [size, score] : scores) gains[size].push_back(score / usual.at(size));
+void add_gains(Gains& gains, const Scores& scores, const Scores& usual) {
+    for (const auto& [size, score] : scores)
+        gains[size].push_back(std::min(score.mean_rank / usual.at(size).mean_rank,
+                                       score.last_rank / usual.at(size).last_rank));
 }
 
 // By size. An algorithm that wins nowhere is not timed again.

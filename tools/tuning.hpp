@@ -28,9 +28,17 @@ TunedSizes sizes_with_reach(const std::set<std::uint64_t>& sizes);
 // The calls of the profile that rules can choose for, each at its mean size.
 TuningPlan plan_from(const Profile& profile);
 
-// Runs one job with these rules. Returns a score for each size; higher is faster.
-using Timer = std::function<std::map<std::uint64_t, double>(const std::vector<Rule>& rules,
-                                                            const std::set<std::uint64_t>& sizes)>;
+// Higher is faster. Neither measure will do alone: an algorithm may let most ranks go early while
+// its root takes longer, or end sooner but hold every rank until then.
+struct Score {
+    double mean_rank = 0;
+    double last_rank = 0;
+};
+// By size.
+using Scores = std::map<std::uint64_t, Score>;
+// Runs one job with these rules.
+using Timer =
+    std::function<Scores(const std::vector<Rule>& rules, const std::set<std::uint64_t>& sizes)>;
 
 struct Rounds {
     int screening = 3;

@@ -11,16 +11,21 @@ namespace {
 using TrueSpeed = std::function<double(std::string_view algorithm, std::uint64_t bytes)>;
 
 // The file, for sizes 16, 256 and 4096 on 4 ranks. Each timing is off by up to `noise`.
-std::string tuned_file(const TrueSpeed& speed, double noise, std::uint64_t seed) {
+// The last rank gains as the mean one does, unless it has a speed of its own.
+std::string tuned_file(const TrueSpeed& speed, double noise, std::uint64_t seed,
+                       const TrueSpeed& last_rank = {}) {
     std::mt19937_64 dice(seed);
     const Timer timer = [&](const std::vector<Rule>& rules, const std::set<std::uint64_t>& sizes) {
-        std::map<std::uint64_t, double> scores;
+        Scores scores;
         for (const std::uint64_t size : sizes) {
             const auto rule = std::ranges::find_if(rules, [size](const Rule& each) {
                 return each.bytes.least <= size && size <= each.bytes.most;
             });
-            scores[size] = (rule == rules.end() ? 1 : speed(rule->algorithm->name, size)) *
-                           std::uniform_real_distribution(1 - noise, 1 + noise)(dice);
+            const double error = std::uniform_real_distribution(1 - noise, 1 + noise)(dice);
+            const auto timed = [&](const TrueSpeed& truth) {
+                return (rule == rules.end() ? 1 : truth(rule->algorithm->name, size)) * error;
+            };
+            scores[size] = {timed(speed), timed(last_rank ? last_rank : speed)};
         }
         return scores;
     };
@@ -63,6 +68,19 @@ TEST_CASE(a_rule_stops_short_of_a_size_at_which_it_loses) {
         return name == "ring" && bytes > 200 && bytes < 2000 ? 2 : 0.5;
     };
     EXPECT_EQUAL(tuned_rules(speed, 0.1), "ring:bytes=256-1023:ranks=4");
+}
+
+TEST_CASE(a_winner_is_faster_for_the_mean_rank_and_for_the_last) {
+    const auto speeds = [](double ring, double library) -> TrueSpeed {
+        return [=](std::string_view name, std::uint64_t) {
+            return name == "ring" ? ring : name == "library" ? library : 0.5;
+        };
+    };
+    for (const std::string& file : {tuned_file(speeds(8, 1.5), 0, 0, speeds(0.4, 1.25)),
+                                    tuned_file(speeds(0.4, 1.25), 0, 0, speeds(8, 1.5))}) {
+        unit::expect_text(file, " = library:bytes=8-8k:ranks=4\n");
+        unit::expect_text(file, "256 B: library 1.25 (1.25 to 1.25)\n");
+    }
 }
 
 TEST_CASE(long_blocks_are_left_out_of_large_jobs) {
