@@ -60,14 +60,14 @@ static struct Case parse(const char* text) {
     const size_t length = strcspn(text, ":");
     char* end = NULL;
     const long bytes = text[length] == ':' ? strtol(text + length + 1, &end, 10) : -1;
-    for (int kind = 0; kind < KINDS && bytes >= 0 && *end == '\0'; kind++) {
-        if (strlen(names[kind]) == length && strncmp(text, names[kind], length) == 0 &&
-            bytes <= MOST_BYTES / (kind >= GATHER ? size : 1)) {
-            return (struct Case){(enum Kind)kind, (int)(bytes / (long)sizeof(int))};
-        }
-    }
-    stop("needs COLLECTIVE:BYTES, with buffers of at most 256 MiB, not", text);
-    return (struct Case){BARRIER, 0};
+    int kind = 0;
+    while (kind < KINDS &&
+           (strlen(names[kind]) != length || strncmp(text, names[kind], length) != 0))
+        kind++;
+    if (kind == KINDS) stop("does not time the collective in", text);
+    if (bytes < 0 || *end != '\0' || bytes > MOST_BYTES / (kind >= GATHER ? size : 1))
+        stop("needs COLLECTIVE:BYTES, with buffers of at most 256 MiB, not", text);
+    return (struct Case){(enum Kind)kind, (int)(bytes / (long)sizeof(int))};
 }
 
 static void call(struct Case each) {
